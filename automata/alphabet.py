@@ -1,0 +1,117 @@
+"""Alphabets: the passage between users' symbols and the letter numbers used inside."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from starfree.base import limits
+from starfree.base.errors import InputError
+
+Word = tuple[int, ...]
+Spelling = list[str] | list[list[str]]
+
+QUOTED = r'"(?:[^"\\\n]|\\.)*"'  # any text as a symbol, with JSON's escapes
+
+
+def quote(symbol: str) -> str:
+    """`symbol` in double quotes, with nothing in it that a terminal would act on."""
+    return '"' + "".join(json.dumps(c, ensure_ascii=not c.isprintable())[1:-1] for c in symbol) + '"'
+
+
+def unquote(text: str) -> str:
+    """Undo `quote`. A backslash that starts no escape stands for itself."""
+    try:
+        return str(json.loads(text, strict=False))
+    except ValueError:
+        return text[1:-1]
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """Letter k is `symbols[k]`. If `propositional`, the symbols are atoms and bit k of a letter is atom k."""
+
+    symbols: tuple[str, ...]
+    propositional: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.symbols) > limits.SYMBOLS:
+            raise InputError(f"{len(self.symbols):,} symbols is past the limit of {limits.SYMBOLS:,}", "Use fewer.")
+        if len(self._numbers) < len(self.symbols):
+            twice = next(symbol for k, symbol in enumerate(self.symbols) if self._numbers[symbol] != k)
+            raise InputError(f"the alphabet lists {quote(twice)} twice", "List each symbol once.")
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {symbol: k for k, symbol in enumerate(self.symbols)}
+
+    @property
+    def size(self) -> int:
+        """The number of letters."""
+        return 1 << len(self.symbols) if self.propositional else len(self.symbols)
+
+    def __contains__(self, symbol: str) -> bool:
+        return symbol in self._numbers
+
+    def index(self, symbol: str) -> int:
+        if symbol in self._numbers:
+            return self._numbers[symbol]
+        near = difflib.get_close_matches(symbol, self.symbols[:5000], n=1, cutoff=0.5)
+        listed = ", ".join(map(quote, self.symbols[:20])) + (", ..." if len(self.symbols) > 20 else "")
+        hint = f"Did you mean {quote(near[0])}? " if near else ""
+        raise InputError(f"the symbol {quote(symbol)} is not in the alphabet", f"{hint}The symbols are {listed}.")
+
+    def spell(self, word: Word) -> Spelling:
+        if self.propositional:
+            return [[atom for k, atom in enumerate(self.symbols) if letter >> k & 1] for letter in word]
+        return [self.symbols[letter] for letter in word]
+
+    def encode(self, spelling: Sequence[str | Sequence[str]]) -> Word:
+        """Undo `spell`."""
+        if self.propositional:
+            letters = ([letter] if isinstance(letter, str) else letter for letter in spelling)
+            return tuple(sum({1 << self.index(atom) for atom in letter}) for letter in letters)
+        return tuple(self.index(str(symbol)) for symbol in spelling)
+
+    def parse(self, text: str) -> Word:
+        """Read a word as users type it, and as `show` writes it: `abba`, `open write`, `0^3 1`, `{p,q} {}`."""
+        if text.strip() == "()" and not ("(" in self and ")" in self):
+            return ()
+        letter = rf"\{{(?:{QUOTED}|[^}}])*\}}|" if self.propositional else ""
+        word: list[int] = []
+        for chunk, power in re.findall(rf'({letter}{QUOTED}|[^\s"]+?(?=\^\d|[\s"]|$)|")(?:\^(\d{{1,7}}))?', text):
+            *before, last = self._letters(chunk)
+            word += before + [last] * int(power or 1)
+        return tuple(word)
+
+    def _letters(self, chunk: str) -> Word:
+        if self.propositional:
+            atoms = re.findall(rf'{QUOTED}|[^\s,{{}}"]+', chunk)
+            return self.encode([[unquote(atom) if atom[0] == '"' else atom for atom in atoms]])
+        if len(chunk) > 1 and chunk[0] == '"':
+            return (self.index(unquote(chunk)),)
+        whole = chunk in self or (any(len(s) > 1 for s in self.symbols) and not all(c in self for c in chunk))
+        return self.encode([chunk] if whole else list(chunk))
+
+    def show(self, word: Word) -> str:
+        """The word for a person to read; long runs are written as powers."""
+        if not word:
+            return "the empty word"
+        parts = []
+        for letter, run in itertools.groupby(word):
+            count, text = len(list(run)), self._show_letter(letter)
+            parts += [f"{text}^{count}"] if count > (2 if len(word) > 20 else 8) else [text] * count
+        return " ".join(parts)
+
+    def _show_letter(self, letter: int) -> str:
+        def plain(symbol: str) -> str:
+            return symbol if symbol.isprintable() and re.fullmatch(r'[^\s"^{},]+', symbol) else quote(symbol)
+
+        if self.propositional:
+            return "{" + ",".join(map(plain, self.spell((letter,))[0])) + "}"
+        return plain(self.symbols[letter])

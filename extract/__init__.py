@@ -1,0 +1,1 @@
+"""All that touches ONNX: read, run, lift, discretise, edit and write models."""

@@ -1,0 +1,1 @@
+"""Programs and formulas, with their translations to and from automata."""

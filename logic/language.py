@@ -1,0 +1,89 @@
+"""Languages: whatever labels words. The engines see models, formulas and automata only through this."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import numpy as np
+
+from starfree.automata.alphabet import Alphabet, Word
+from starfree.automata.minimise import minimise
+from starfree.automata.moore import Moore
+from starfree.base.arrays import Array, Floats, Ints
+from starfree.base.budget import Budget
+from starfree.logic.program import Fidelity, Letter, Map, Program, Run, Table
+from starfree.logic.program_to_moore import program_to_moore
+from starfree.logic.simulate import as_rows, simulate
+
+
+class Language(ABC):
+    """A function from words to labels. Label 1 accepts and 0 rejects; a classifier may have more."""
+
+    name: str  # as the user wrote it
+    alphabet: Alphabet
+    files: tuple[Path, ...] = ()  # everything that it was read from
+    judges_empty: bool = True  # whether it says anything about the empty word
+    max_length: int | None = None  # the most letters that it can run
+    notes: tuple[str, ...] = ()  # warnings for the user
+
+    @abstractmethod
+    def label_all(self, words: Array) -> Ints:
+        """The labels of the rows of `words`, or `NO_LABEL`."""
+
+    @abstractmethod
+    def program(self, budget: Budget) -> Program:
+        """The same object on every call. Raises `Undecided` if there is none."""
+
+    def label(self, word: Word) -> int:
+        """The label by the source itself, one word at a time. Counterexamples are replayed here."""
+        return int(self.label_all(as_rows([word]))[0])
+
+    def label_with_margins(self, words: Array) -> tuple[Ints, Floats | None]:
+        """The labels, and for a model how far each word's scores are from another label."""
+        return self.label_all(words), None
+
+    def automaton(self, budget: Budget) -> Moore:
+        """The minimal machine, built explicitly. An empty word that is not judged gets label 0."""
+        return program_to_moore(self.program(budget), budget)
+
+    def fidelity(self) -> Fidelity:
+        """How far `program` and `automaton`, as built so far, can be trusted."""
+        return Fidelity()
+
+
+class Automaton(Language):
+    """A language given by a machine."""
+
+    def __init__(self, name: str, machine: Moore, files: tuple[Path, ...] = (), judges_empty: bool = True) -> None:
+        self.name, self.files, self.judges_empty = name, files, judges_empty
+        self.alphabet, self.machine = Alphabet(machine.symbols), minimise(machine)
+        labels = self.machine.labels
+        output = Map((Run(Letter(), self.machine.delta),), Table(1, lambda rows: labels[rows[:, 0]], total=True))
+        self._program = Program(self.alphabet, output, empty_label=int(labels[0]))
+
+    def label_all(self, words: Array) -> Ints:
+        return self.machine.label_all(words.astype(np.int64, copy=False))
+
+    def program(self, budget: Budget) -> Program:
+        return self._program
+
+    def automaton(self, budget: Budget) -> Moore:
+        return self.machine
+
+
+class Programmed(Language):
+    """A language given by a program."""
+
+    def __init__(self, name: str, program: Program, files: tuple[Path, ...] = ()) -> None:
+        self.name, self.files, self.alphabet, self._program = name, files, program.alphabet, program
+        self.judges_empty = bool(program.prefix or program.suffix)
+
+    def label_all(self, words: Array) -> Ints:
+        return simulate(self._program, words)
+
+    def program(self, budget: Budget) -> Program:
+        return self._program
+
+    def fidelity(self) -> Fidelity:
+        return self._program.fidelity

@@ -1,0 +1,223 @@
+"""Programs: B-RASP (Yang, Chiang and Angluin 2024) with finite values in place of Booleans.
+
+A variable has one small non-negative integer at each position of the framed word, prefix + word + suffix.
+Models, formulas and automata all become programs, and the engines know nothing else. A variable with
+`backwards` set looks right instead of left: it is the mirror image of what its docstring says.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from starfree.automata.alphabet import Alphabet
+from starfree.base import limits
+from starfree.base.arrays import Floats, Ints, Numbering, distinct_rows
+from starfree.base.errors import LimitReached
+
+NO_LABEL = -1  # of a word that a model cannot run, or on which it yields NaN
+
+# Entry (a, b) scores `keys[b]` for `queries[a]`; higher wins. Never NaN, and the same for a pair in every call.
+Scores = Callable[[Ints, Ints], Floats]
+
+
+class Table:
+    """A function from tuples of values to values, computed in batches on demand and remembered.
+
+    `compute` may number its results by first appearance, so values mean nothing outside one process. It may
+    raise `Undecided`. Unless the table is `total`, it is asked only about tuples that occur on some word.
+    """
+
+    def __init__(self, arity: int, compute: Callable[[Ints], Ints], total: bool = False) -> None:
+        self.compute, self.total = compute, total
+        self.rows: Ints = np.zeros((0, arity), np.int32)
+        self.values: Ints = np.zeros(0, np.int32)
+        self._numbering = Numbering()
+
+    def __call__(self, rows: Ints) -> Ints:
+        first, ids = distinct_rows(rows)
+        asked = rows[first].astype(np.int32)
+        found = self._numbering.find(asked)
+        if len(missing := asked[found < 0]):
+            if len(self.rows) + len(missing) > limits.TABLE_ROWS:
+                raise LimitReached(f"a table grew past the limit of {limits.TABLE_ROWS:,} rows", "Try --max-length.")
+            self.values = np.concatenate([self.values, self.compute(missing).astype(np.int32)])
+            self.rows = np.concatenate([self.rows, missing])
+            found[found < 0] = self._numbering.add(missing)[0]
+        return self.values[found[ids]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Variable:
+    name: str = field(default="", kw_only=True)
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Letter(Variable):
+    """The letter's number, or the frame's value on the frame. Not for propositional alphabets."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Atom(Variable):
+    """1 where symbol `index` is the letter or, if the alphabet is propositional, is true in it."""
+
+    index: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Variable):
+    value: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Position(Variable):
+    """At position i, from 0: i below `threshold`, and `threshold + (i - threshold) % period` from there on."""
+
+    threshold: int
+    period: int = 1
+    backwards: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gate(Variable):
+    """A connective on variables whose values are 0 and 1."""
+
+    op: Literal["not", "and", "or", "xor"]
+    args: tuple[Variable, ...]
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        return self.args
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(Variable):
+    """A position-wise function."""
+
+    args: tuple[Variable, ...]
+    table: Table
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        return self.args
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shift(Variable):
+    """`arg` at the previous position, and `default` at the first."""
+
+    arg: Variable
+    default: int = 0
+    backwards: bool = False
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        return (self.arg,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Since(Variable):
+    """Non-strict since on 0 and 1: `goal`, or `keep` and itself at the previous position. Backwards, until."""
+
+    keep: Variable
+    goal: Variable
+    backwards: bool = False
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        return (self.keep, self.goal)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Attention(Variable):
+    """Unique hard attention to one side.
+
+    Position i takes `value` from the j with `near <= i - j <= far` whose `key` scores highest for its `query`.
+    Ties go to the nearest such j if `nearest`, else to the farthest. With no j, it takes its own `default`.
+    """
+
+    query: Variable
+    key: Variable
+    value: Variable
+    default: Variable
+    scores: Scores
+    nearest: bool
+    near: int = 0  # 0, or 1 for a strict mask
+    far: int | None = None
+    backwards: bool = False
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        return (self.query, self.key, self.value, self.default)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(Variable):
+    """The state of an automaton, from state 0, once it has read `arg` up to and including this position."""
+
+    arg: Variable
+    delta: Ints  # delta[state, value of arg]
+    backwards: bool = False
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        return (self.arg,)
+
+
+@dataclass
+class Fidelity:
+    """How far a program is known to match its source. Filling tables tightens it, so read it after a proof."""
+
+    horizon: float = math.inf  # exact on words of up to this many letters; the source runs longer ones too
+    reason: str = ""  # what sets the horizon
+    margins: dict[str, float] = field(default_factory=dict)
+    assumptions: list[str] = field(default_factory=list)
+
+    def shorten(self, letters: float, reason: str) -> None:
+        if letters < self.horizon:
+            self.horizon, self.reason = letters, reason
+
+    def note_margin(self, name: str, margin: float) -> None:
+        if margin < self.margins.get(name, math.inf):
+            self.margins[name] = margin
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Labels a word by `output` at the first or last position of the framed word.
+
+    Frame values are `alphabet.size` and up. With no frame, the empty word has no position and gets `empty_label`.
+    """
+
+    alphabet: Alphabet
+    output: Variable
+    read_last: bool = True
+    prefix: tuple[int, ...] = ()
+    suffix: tuple[int, ...] = ()
+    empty_label: int = 0
+    fidelity: Fidelity = field(default_factory=Fidelity)
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """All that `output` depends on, inputs before their users."""
+        return in_order([self.output])
+
+
+def in_order(roots: Iterable[Variable]) -> list[Variable]:
+    done: dict[Variable, None] = {}
+    stack = list(roots)
+    while stack:
+        if waiting := [arg for arg in stack[-1].inputs if arg not in done]:
+            stack += waiting
+        else:
+            done[stack.pop()] = None
+    return list(done)

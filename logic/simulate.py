@@ -1,0 +1,91 @@
+"""Run a program on words, straight from the definitions. This also fills its tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from starfree.automata.alphabet import Word
+from starfree.base.arrays import Array, Ints
+from starfree.base.budget import UNLIMITED, Budget
+from starfree.logic import program as p
+
+
+def simulate(program: p.Program, words: Array, budget: Budget = UNLIMITED) -> Ints:
+    """The labels of the rows of `words`."""
+    if not words.shape[1] + len(program.prefix) + len(program.suffix):
+        return np.full(len(words), program.empty_label)
+    return trace(program, words, budget)[program.output][:, -1 if program.read_last else 0]
+
+
+def as_rows(words: Sequence[Word]) -> Array:
+    """Words of one length as an array; letters over more than 62 atoms stay Python integers."""
+    wide = any(letter >> 62 for word in words for letter in word)
+    return np.array(words, object if wide else np.int64).reshape(len(words), -1)
+
+
+def trace(program: p.Program, words: Array, budget: Budget = UNLIMITED) -> dict[p.Variable, Ints]:
+    """Each variable's values, by word and position of the framed word."""
+    before, after = (np.tile(np.array(ends, np.int64), (len(words), 1)) for ends in (program.prefix, program.suffix))
+    letters = np.hstack([before, words, after])
+    values: dict[p.Variable, Ints] = {}
+    for variable in program.variables:
+        budget.check()
+        order = slice(None, None, -1 if getattr(variable, "backwards", False) else 1)
+        args = [values[arg][:, order] for arg in variable.inputs]
+        found = _evaluate(variable, args, letters, program.alphabet.propositional)
+        values[variable] = found[:, order].astype(np.int32, copy=False)
+    return values
+
+
+def apply_pointwise(variable: p.Variable, args: list[Ints], letters: Array, propositional: bool) -> Array:
+    """The values of a variable that looks at its own position only."""
+    match variable:
+        case p.Letter():
+            return letters
+        case p.Atom(index):
+            return letters >> index & 1 if propositional else letters == index
+        case p.Constant(value):
+            return np.full(letters.shape, value)
+        case p.Gate("not"):
+            return 1 - args[0]
+        case p.Gate(op):
+            connective = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}[op]
+            return np.asarray(connective.reduce(args))
+        case p.Map(_, table):
+            return table(np.stack([arg.ravel() for arg in args], 1)).reshape(letters.shape)
+    raise AssertionError(f"{type(variable).__name__} is not position-wise")
+
+
+def _evaluate(variable: p.Variable, args: list[Ints], letters: Array, propositional: bool) -> Array:
+    count, length = letters.shape
+    at = np.arange(length)
+    match variable:
+        case p.Position(threshold, period):
+            return np.tile(np.where(at < threshold, at, threshold + (at - threshold) % period), (count, 1))
+        case p.Shift(_, default):
+            return np.hstack([np.full((count, 1), default), args[0][:, :-1]])
+        case p.Since():
+            keep, goal = args
+            latest_goal = np.maximum.accumulate(np.where(goal, at, -1), 1)
+            return np.asarray(latest_goal >= np.maximum.accumulate(np.where(keep, 0, at), 1))
+        case p.Run(_, delta):
+            states = np.zeros((count, length + 1), np.int32)
+            for i in range(length):
+                states[:, i + 1] = delta[states[:, i], args[0][:, i]]
+            return states[:, 1:]
+        case p.Attention():
+            return _attend(variable, *args)
+    return apply_pointwise(variable, args, letters, propositional)
+
+
+def _attend(head: p.Attention, query: Ints, key: Ints, value: Ints, default: Ints) -> Ints:
+    (queries, row), (keys, column) = np.unique(query, return_inverse=True), np.unique(key, return_inverse=True)
+    scores, picked = head.scores(queries, keys), default.copy()
+    for i in range(head.near, query.shape[1]):
+        visible = np.arange(0 if head.far is None else max(0, i - head.far), i - head.near + 1)
+        visible = visible[::-1] if head.nearest else visible
+        winner = visible[scores[row[:, i, None], column[:, visible]].argmax(1)]
+        picked[:, i] = value[np.arange(len(value)), winner]
+    return picked

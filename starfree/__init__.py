@@ -1,0 +1,1 @@
+"""Prove what a trained transformer accepts, for words of every length."""

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, limits, time budgets and safe file access. Imports nothing of starfree."""

@@ -1,0 +1,33 @@
+"""The two ways in which work stops early: the input is bad, or the question is left open.
+
+A broken invariant of ours is neither. It is an assertion.
+"""
+
+from __future__ import annotations
+
+
+class StarfreeError(Exception):
+    """A cause, and what the user can do about it."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.remedy}" if self.remedy else self.cause
+
+
+class InputError(StarfreeError, ValueError):
+    """A file, formula or option cannot be used. The command exits 2."""
+
+
+class Undecided(StarfreeError):
+    """A method does not apply, or gave up. Never evidence either way: the command exits 3."""
+
+
+class LimitReached(Undecided):
+    """Something grew past a limit in `starfree.base.limits`."""
+
+
+class OutOfTime(Undecided):
+    """The time budget ran out."""

@@ -1,0 +1,1 @@
+"""Claims, the engines that decide them, and searches that need proofs."""

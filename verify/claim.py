@@ -1,0 +1,120 @@
+"""Claims about all words, and the evidence that engines gather on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from starfree.automata.alphabet import Alphabet, Word
+from starfree.base.arrays import Bools, Ints
+from starfree.base.budget import Budget
+from starfree.base.errors import Undecided
+from starfree.logic.language import Language
+from starfree.logic.program import NO_LABEL
+
+Kind = Literal["equiv", "implies", "empty"]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`kind` holds of the operands on every word that `on` accepts. All share one alphabet, in one order."""
+
+    kind: Kind
+    operands: tuple[Language, ...]
+    on: Language | None = None
+    max_length: int | None = None
+
+    @property
+    def languages(self) -> tuple[Language, ...]:
+        return (*self.operands, self.on) if self.on else self.operands
+
+    @property
+    def alphabet(self) -> Alphabet:
+        return self.operands[0].alphabet
+
+    @property
+    def shortest(self) -> int:
+        """The least length asked about."""
+        return 0 if all(language.judges_empty for language in self.languages) else 1
+
+    @property
+    def longest(self) -> float:
+        """The greatest length asked about, or infinity."""
+        bounds = [self.max_length, *(language.max_length for language in self.languages)]
+        return min((bound for bound in bounds if bound is not None), default=math.inf)
+
+    def violated(self, labels: Sequence[Ints]) -> Bools:
+        """Which words are counterexamples, given their labels by each of `languages`. Label 1 accepts."""
+        if self.kind == "equiv":
+            bad = labels[0] != labels[1]
+        else:
+            bad = (labels[0] == 1) & (labels[1] != 1 if self.kind == "implies" else True)
+        for column in labels:
+            bad = bad & (column != NO_LABEL)
+        return np.asarray(bad & (labels[-1] == 1) if self.on else bad)
+
+
+@dataclass
+class Evidence:
+    """What is known so far. Engines share it, so that each can build on the others' results."""
+
+    claim: Claim
+    covered: float = -1  # proved: no word of up to this many letters is a counterexample
+    counterexample: Word | None = None  # replayed; the shortest so far
+    prover: str = ""  # the engines that set the two
+    refuter: str = ""
+    leads: list[Word] = field(default_factory=list)  # words near which the search should look
+    assumptions: list[str] = field(default_factory=list)  # beyond those in the languages' `fidelity`
+    notes: list[str] = field(default_factory=list)
+    margins: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.covered = max(self.covered, self.claim.shortest - 1)
+
+    @property
+    def settled(self) -> bool:
+        """Proved, or refuted by a word known to be shortest."""
+        if self.counterexample is None:
+            return self.covered >= self.claim.longest
+        return self.covered >= len(self.counterexample) - 1
+
+    def cover(self, length: float, engine: str) -> None:
+        """Record a proof, about the sources themselves, for all words of up to `length` letters."""
+        length = min(length, self.claim.longest)
+        assert self.counterexample is None or length < len(self.counterexample), f"{engine} contradicts a replay"
+        if length > self.covered:
+            self.covered, self.prover = length, engine
+
+    def cover_programs(self, length: float, engine: str) -> None:
+        """Record a proof about the languages' programs, which speak for their sources only up to a horizon."""
+        self.cover(min(length, *(language.fidelity().horizon for language in self.claim.languages)), engine)
+
+    def refute(self, word: Word, engine: str) -> bool:
+        """Replay `word` on the sources, and keep it if it is the shortest counterexample so far."""
+        claim = self.claim
+        if not claim.shortest <= len(word) <= claim.longest:
+            return False
+        if not claim.violated([np.array([language.label(word)]) for language in claim.languages])[0]:
+            return False
+        assert len(word) > self.covered, f"a replay contradicts {self.prover}"
+        if self.counterexample is None or len(word) < len(self.counterexample):
+            self.counterexample, self.refuter = word, engine
+        return True
+
+    def refute_programs(self, word: Word, engine: str) -> None:
+        """Record a counterexample to the languages' programs. If it does not replay, they cannot go further."""
+        if self.refute(word, engine):
+            return
+        self.leads.append(word)
+        weakest = min((language.fidelity() for language in self.claim.languages), key=lambda found: found.horizon)
+        assert len(word) > weakest.horizon, f"{engine} found a word that does not replay: {word}"
+        raise Undecided(weakest.reason)
+
+
+# An engine adds to the evidence until it is settled, or raises `Undecided`. It calls `budget.check` often: that
+# is where the scheduler lets other engines run. Engines never run on the main thread, where Ctrl-C breaks pysat.
+Engine = Callable[[Evidence, Budget], None]
