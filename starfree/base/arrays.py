@@ -31,8 +31,7 @@ def distinct_rows(rows: Array) -> tuple[Ints, Ints]:
             for column, a, b in zip(rows.T, low, high, strict=True):
                 if b > a:
                     code = code * (b - a + 1) + (column.astype(np.int64) - a)
-            _, first, ids = np.unique(code, return_index=True, return_inverse=True)
-            return first, ids
+            return np.unique(code, return_index=True, return_inverse=True)[1:]
     ids, first = Numbering().add(rows)
     return first, ids
 
