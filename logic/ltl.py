@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 PAST = frozenset({"Y", "WY", "O", "H", "S"})
@@ -15,7 +16,7 @@ BINARY = frozenset({"U", "R", "W", "S", "&", "|", "->", "<->"})
 class Formula:
     """Build these with `make` and `atom` only, so that identity is equality."""
 
-    op: str  # "atom", "true", "false", or a member of UNARY or BINARY
+    op: str  # "atom", "true", "false", or a member of UNARY or BINARY; outside LTL proper, "mod" or "vector"
     args: tuple[Formula, ...]
     symbol: str
     has_past: bool
@@ -45,13 +46,118 @@ def atom(symbol: str) -> Formula:
 TRUE, FALSE = make("true"), make("false")
 
 
-def subformulas(formula: Formula) -> list[Formula]:
-    """Each distinct subformula once, operands first. Iterative, so that deep nesting is safe."""
+def residue(remainder: int, modulus: int) -> Formula:
+    """The modular predicate of first-order logic: the position, from 0, leaves this remainder."""
+    return make("mod", symbol=f"{modulus} {remainder}") if modulus > 1 else TRUE
+
+
+def congruence(formula: Formula) -> tuple[int, int]:
+    """Undo `residue`."""
+    modulus, remainder = map(int, formula.symbol.split())
+    return remainder, modulus
+
+
+def subformulas(formula: Formula, known: Container[Formula] = ()) -> list[Formula]:
+    """Each distinct subformula once, operands first, stopping at `known` ones. Iterative: nesting may be deep."""
     done: dict[Formula, None] = {}
-    stack = [formula]
+    stack = [] if formula in known else [formula]
     while stack:
-        if waiting := [arg for arg in reversed(stack[-1].args) if arg not in done]:
+        if waiting := [arg for arg in reversed(stack[-1].args) if arg not in done and arg not in known]:
             stack += waiting
         else:
             done[stack.pop()] = None
     return list(done)
+
+
+def operands(formula: Formula, op: str) -> list[Formula]:
+    """The distinct operands of a chain of `op`, from left to right."""
+    seen: dict[Formula, None] = {}
+    stack = [formula]
+    while stack:
+        if (part := stack.pop()) not in seen:
+            seen[part] = None
+            stack += reversed(part.args) if part.op == op else ()
+    return [part for part in seen if part.op != op]
+
+
+def negate(formula: Formula) -> Formula:
+    if formula.op == "!":
+        return formula.args[0]
+    return FALSE if formula is TRUE else TRUE if formula is FALSE else make("!", formula)
+
+
+def fold(op: str, *args: Formula) -> Formula:
+    """Like `make`, with constants and repeats folded away. It has the same value at every position."""
+    f, g = args[0], args[-1]
+    constant = g is TRUE or g is FALSE
+    match op:
+        case "!":
+            return negate(f)
+        case "&" | "|":
+            unit, zero = (TRUE, FALSE) if op == "&" else (FALSE, TRUE)
+            if f is zero or g is zero or _opposite(f, g):
+                return zero
+            return g if f is unit or f is g else f if g is unit else make(op, f, g)
+        case "->" if constant or f in (TRUE, FALSE, g) or _opposite(f, g):
+            return fold("|", negate(f), g)
+        case "<->" if constant or f in (TRUE, FALSE, g) or _opposite(f, g):
+            return fold("|", fold("&", f, g), fold("&", negate(f), negate(g)))
+        case "X" | "Y" if f is FALSE:
+            return f
+        case "WX" | "WY" if f is TRUE:
+            return f
+        case "F" | "G" | "O" | "H" if constant or f.op == op:
+            return f
+        case "U" | "S" if constant or f is FALSE or f is g:
+            return g
+        case "U" | "S" if f is TRUE or _opposite(f, g):
+            return fold("F" if op == "U" else "O", g)
+    return make(op, *args)
+
+
+def _opposite(f: Formula, g: Formula) -> bool:
+    return (f.op == "!" and f.args[0] is g) or (g.op == "!" and g.args[0] is f)
+
+
+def all_of(formulas: Iterable[Formula]) -> Formula:
+    result = TRUE
+    for formula in formulas:
+        result = fold("&", result, formula)
+    return result
+
+
+def any_of(formulas: Iterable[Formula]) -> Formula:
+    result = FALSE
+    for formula in formulas:
+        result = fold("|", result, formula)
+    return result
+
+
+def read_at(formula: Formula, last: bool) -> Formula:
+    """A formula that, read where the convention says, is `formula` at the last or the first position."""
+    if formula.read_last == last or formula is TRUE or formula is FALSE:
+        return formula
+    if not last:
+        return make("G", make("|", make("Y", TRUE), formula))
+    if formula.has_future:
+        return make("F", make("G", formula))
+    return make("S", FALSE, formula)
+
+
+_DUAL = {"WX": "X", "G": "F", "WY": "Y", "H": "O", "R": "U"}
+
+
+def to_core(formula: Formula, done: dict[Formula, Formula] | None = None) -> Formula:
+    """The same at every position, folded, with no operators but `! & | <-> X F U Y O S`. `done` is a cache."""
+    done = {} if done is None else done
+    for part in subformulas(formula, done):
+        args = [done[arg] for arg in part.args]
+        if part.op in _DUAL:
+            done[part] = negate(fold(_DUAL[part.op], *map(negate, args)))
+        elif part.op == "W":
+            done[part] = negate(fold("U", negate(args[1]), negate(any_of(args))))
+        elif part.op == "->":
+            done[part] = fold("|", negate(args[0]), args[1])
+        else:
+            done[part] = fold(part.op, *args) if args else part
+    return done[formula]
