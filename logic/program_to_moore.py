@@ -1,7 +1,129 @@
+"""The explicit construction: a program's minimal machine, one variable at a time.
+
+Only tuples of values that occur on some word are ever computed, and the transducer is minimised before each
+variable that needs memory, so that what later variables cannot see is forgotten early.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
+from starfree.base import limits
+from starfree.base.arrays import Ints, distinct_rows
 from starfree.base.budget import Budget
-from starfree.logic.program import Program
+from starfree.base.errors import LimitReached
+from starfree.logic import program as p
+from starfree.logic.memory import Register, attach, memory_of
+from starfree.logic.simulate import apply_pointwise
+from starfree.logic.transducer import Transducer, all_words, determinise, merge_equal_futures
+
+POINTWISE = (p.Letter, p.Atom, p.Constant, p.Gate, p.Map)
 
 
-def program_to_moore(program: Program, budget: Budget) -> Moore:
-    raise NotImplementedError
+def program_to_moore(
+    program: p.Program, budget: Budget, longest: int | None = None, most: int = limits.STATES
+) -> Moore:
+    """Words of more than `longest` letters get `NO_LABEL`. No machine on the way has more than `most` states."""
+    alphabet = program.alphabet
+    if alphabet.size > limits.SYMBOLS:
+        raise LimitReached(f"{len(alphabet.symbols)} propositions make too many letters to list", "Try --engine sat.")
+    symbols = alphabet.symbols
+    if alphabet.propositional:
+        symbols = tuple(alphabet.show((letter,)) for letter in range(alphabet.size))
+    machine, letters, (output,) = annotate(program, [program.output], budget, longest, most)
+
+    # The label moves from an edge into the states. Memory 0 is "nothing read yet".
+    readout = Register(
+        lambda held, mark: (now := np.where(program.read_last | (held == 0), output[mark] + 1, held), now)
+    )
+    machine, _, held = attach(machine, readout, limits.STATES, budget)
+    exits = np.where(held == 0, program.empty_label, held - 1)
+    frame = program.prefix, program.suffix
+    return minimise(determinise(machine.marked(letters[machine.mark]), symbols, frame, exits, budget), budget)
+
+
+def annotate(
+    program: p.Program,
+    wanted: Iterable[p.Variable],
+    budget: Budget,
+    longest: int | None = None,
+    most: int = limits.STATES,
+) -> tuple[Transducer, Ints, list[Ints]]:
+    """A transducer that writes the `wanted` variables; with it, each mark's letter and each one's value by mark."""
+    wanted = list(wanted)
+    if longest is not None and not (program.prefix or program.suffix):
+        longest = max(longest, 1)  # so that there is an edge
+    machine = all_words(program.alphabet.size, program.prefix, program.suffix, longest)
+    letters, mark = np.unique(machine.mark, return_inverse=True)
+    work = _Annotation(machine.marked(mark), letters, program.alphabet.propositional, wanted)
+    waiting = [variable for variable in work.variables if not isinstance(variable, POINTWISE)]
+    work.settle(budget)
+    for done, variable in enumerate(waiting):
+        name = variable.name or f"step {done + 1} of {len(waiting)}"
+        budget.report(f"building the automaton: {name}, from {work.machine.states:,} states")
+        work.remember(variable, most, budget)
+        work.settle(budget)
+    return work.machine, work.letters, [work.columns[variable] for variable in wanted]
+
+
+class _Annotation:
+    """A transducer whose marks stand for a letter and a value of each variable that is still needed."""
+
+    def __init__(self, machine: Transducer, letters: Ints, propositional: bool, wanted: list[p.Variable]) -> None:
+        self.machine, self.letters, self.propositional = machine, letters, propositional
+        self.variables = p.in_order(wanted)
+        self.pointwise = [variable for variable in self.variables if isinstance(variable, POINTWISE)]
+        self.uses = Counter([*wanted, *(arg for variable in self.variables for arg in variable.inputs)])
+        self.columns: dict[p.Variable, Ints] = {}
+        self.guesses = False
+
+    def _store(self, variable: p.Variable, values: Ints) -> None:
+        self.columns[variable] = values.astype(np.int32, copy=False)
+        for arg in variable.inputs:
+            self.uses[arg] -= 1
+            if not self.uses[arg]:
+                del self.columns[arg]
+
+    def _keep_marks(self, old_marks: Ints) -> None:
+        self.letters = self.letters[old_marks]
+        self.columns = {variable: values[old_marks] for variable, values in self.columns.items()}
+
+    def remember(self, variable: p.Variable, most: int, budget: Budget) -> None:
+        backwards = getattr(variable, "backwards", False)
+        machine = self.machine.reversed() if backwards else self.machine
+        memory = memory_of(variable, [self.columns[arg] for arg in variable.inputs], machine, budget)
+        machine, value, _ = attach(machine, memory, most, budget)
+        first, mark = distinct_rows(np.column_stack([machine.mark, value]))
+        self._keep_marks(machine.mark[first])
+        self._store(variable, value[first])
+        self.machine = machine.marked(mark).reversed() if backwards else machine.marked(mark)
+        self.guesses |= backwards
+
+    def settle(self, budget: Budget) -> None:
+        """Compute every position-wise variable whose inputs are there, then merge marks and states."""
+        waiting = []
+        for variable in self.pointwise:
+            if all(arg in self.columns for arg in variable.inputs):
+                args = [self.columns[arg] for arg in variable.inputs]
+                self._store(variable, self._apply(variable, args, budget))
+            else:
+                waiting.append(variable)
+        self.pointwise = waiting
+        first, mark = distinct_rows(np.column_stack([self.letters, *self.columns.values()]))
+        self._keep_marks(first)
+        self.machine = merge_equal_futures(self.machine.marked(mark[self.machine.mark]), budget)
+        if self.guesses:
+            self.machine = merge_equal_futures(self.machine.reversed(), budget).reversed()
+
+    def _apply(self, variable: p.Variable, args: list[Ints], budget: Budget) -> Ints:
+        parts = []
+        for at in range(0, len(self.letters), 50_000):
+            budget.check()
+            part = slice(at, at + 50_000)
+            parts.append(apply_pointwise(variable, [arg[part] for arg in args], self.letters[part], self.propositional))
+        return np.concatenate(parts)

@@ -1,0 +1,199 @@
+"""What each kind of variable must remember of the positions behind it, and the product with a transducer."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from starfree.automata.moore import check_size
+from starfree.base.arrays import Bools, Ints, Numbering, distinct_rows
+from starfree.base.budget import Budget
+from starfree.base.errors import LimitReached
+from starfree.logic import program as p
+from starfree.logic.transducer import Transducer
+
+EMPTY = -1
+
+
+class Memory(ABC):
+    """A deterministic machine over a transducer's marks. Its states are numbers, and it starts in 0."""
+
+    size_in_bytes = 0
+
+    @abstractmethod
+    def step(self, state: Ints, mark: Ints, target: Ints) -> tuple[Ints, Ints]:
+        """The next state and the variable's value, on edges that lead to the transducer's state `target`."""
+
+
+class Register(Memory):
+    """A memory of one number."""
+
+    def __init__(self, rule: Callable[[Ints, Ints], tuple[Ints, Ints]]) -> None:
+        self.rule = rule
+
+    def step(self, state: Ints, mark: Ints, target: Ints) -> tuple[Ints, Ints]:
+        return self.rule(state, mark)
+
+
+class RowMemory(Memory):
+    """A memory whose states stand for rows of numbers."""
+
+    def begin(self, row: Ints) -> None:
+        self._numbering, self.rows = Numbering(), row[None]
+        self._numbering.add(self.rows)
+
+    def number(self, rows: Ints) -> Ints:
+        before = len(self._numbering)
+        ids, fresh = self._numbering.add(rows.astype(self.rows.dtype, copy=False))
+        if len(self._numbering) > len(self.rows):
+            self.rows = np.resize(self.rows, (2 * len(self._numbering), self.rows.shape[1]))
+            self.size_in_bytes = 2 * self.rows.nbytes
+        self.rows[before : len(self._numbering)] = rows[fresh]
+        return ids
+
+
+class HeadMemory(RowMemory):
+    """A head, reduced to what decides its choices.
+
+    An *offer* is a key with its value. Queries that order the offers alike form a *group*, and `rank[group, offer]`
+    is that order.
+    """
+
+    def __init__(self, head: p.Attention, args: list[Ints], budget: Budget) -> None:
+        query, key, value, self.default = args
+        self.head = head
+        (queries, query), (keys, key) = np.unique(query, return_inverse=True), np.unique(key, return_inverse=True)
+        check_size(0, 8 * len(queries) * len(keys))
+        orders, group, ranks = Numbering(), [], []
+        for at in range(0, len(queries), block := 1 + (1 << 22) // len(keys)):
+            budget.check()
+            rank = _dense_ranks(head.scores(queries[at : at + block], keys))
+            ids, fresh = orders.add(rank)
+            group.append(ids)
+            ranks.append(rank[fresh])
+        self.group, rank = np.concatenate(group)[query], np.concatenate(ranks)
+        first, self.offer = distinct_rows(np.column_stack([distinct_rows(rank.T)[1][key], value]))
+        self.rank, self.value = rank[:, key[first]], value[first]
+
+
+class BestOffers(HeadMemory):
+    """With no window: for each group that may still ask, the rank and value of the best offer so far."""
+
+    def __init__(self, head: p.Attention, args: list[Ints], machine: Transducer, budget: Budget) -> None:
+        super().__init__(head, args, budget)
+        self.values, value = np.unique(self.value, return_inverse=True)
+        kind = np.min_scalar_type(-(int(self.rank.max()) + 2) * len(self.values))
+        self.entry = (self.rank.T * len(self.values) + value[:, None]).astype(kind)
+        # An offer replaces exactly the entries below this.
+        self.beats = ((self.rank.T + head.nearest) * len(self.values)).astype(kind)
+        self.future, self.may_ask = future_groups(machine, self.group, budget)
+        self.begin(np.full(len(self.rank), EMPTY, kind))
+
+    def step(self, state: Ints, mark: Ints, target: Ints) -> tuple[Ints, Ints]:
+        offer, group, future = self.offer[mark], self.group[mark], self.future[target]
+        best = self.rows[state, group]
+        if not self.head.near:
+            best = np.where(best < self.beats[offer, group], self.entry[offer, group], best)
+        first, ids = distinct_rows(np.column_stack([state, offer, future]))
+        old, offer = self.rows[state[first]], offer[first]
+        new = np.where(old < self.beats[offer], self.entry[offer], old)
+        new[~self.may_ask[future[first]]] = EMPTY
+        return self.number(new)[ids], np.where(best == EMPTY, self.default[mark], self.values[best % len(self.values)])
+
+
+class RecentOffers(HeadMemory):
+    """With a window: its offers, nearest first, less those that a nearer one makes useless to every group."""
+
+    def __init__(self, head: p.Attention, args: list[Ints], budget: Budget) -> None:
+        super().__init__(head, args, budget)
+        offers = len(self.value)
+        check_size(0, offers * offers)
+        self.hides: Bools = np.ones((offers, offers + 1), bool)
+        for rank in self.rank:
+            budget.check()
+            level_values = np.unique(np.column_stack([rank, self.value]), axis=0)[:, 0]
+            tie_is_lost = head.nearest | (np.bincount(level_values)[rank] == 1)
+            self.hides[:, :-1] &= rank[:, None] + tie_is_lost[:, None] > rank
+        self.rank = np.column_stack([self.rank, np.full(len(self.rank), EMPTY)])  # for the offer EMPTY
+        self.begin(np.full(head.far or 0, EMPTY, np.int32))
+
+    def step(self, state: Ints, mark: Ints, target: Ints) -> tuple[Ints, Ints]:
+        window = np.column_stack([self.offer[mark], self.rows[state]])
+        visible = window[:, self.head.near :][:, :: 1 if self.head.nearest else -1]
+        winner = visible[np.arange(len(mark)), self.rank[self.group[mark, None], visible].argmax(1)]
+        window[:, 1:][self.hides[window[:, :1], window[:, 1:]]] = EMPTY
+        return self.number(window[:, :-1]), np.where(winner == EMPTY, self.default[mark], self.value[winner])
+
+
+def _dense_ranks(scores: np.ndarray) -> Ints:
+    order = np.argsort(scores, 1)
+    rising = np.take_along_axis(scores, order, 1)
+    rank = np.zeros(scores.shape, np.int32)
+    np.put_along_axis(rank, order[:, 1:], np.cumsum(rising[:, 1:] > rising[:, :-1], 1), 1)
+    return rank
+
+
+def future_groups(machine: Transducer, group: Ints, budget: Budget) -> tuple[Ints, Bools]:
+    """`future, sets` such that `sets[future[state], g]` tells whether an edge of group g can follow the state."""
+    groups = int(group.max()) + 1
+    own = np.packbits(np.eye(groups + -groups % 64, dtype=bool)[:groups], axis=1).view(np.uint64)
+    check_size(0, 2 * len(machine.source) * own[0].nbytes)
+    busy = np.flatnonzero(np.diff(machine.offsets))
+    ahead = np.zeros((machine.states, own.shape[1]), np.uint64)
+    grown = np.bitwise_or.reduceat(own[group[machine.mark]], machine.offsets[busy])
+    while (grown != ahead[busy]).any():
+        budget.check()
+        ahead[busy] = grown
+        grown = grown | np.bitwise_or.reduceat(ahead[machine.target], machine.offsets[busy])
+    first, future = distinct_rows(ahead.view(np.uint8))
+    return future, np.unpackbits(ahead[first].view(np.uint8), axis=1, count=groups).astype(bool)
+
+
+def memory_of(variable: p.Variable, args: list[Ints], machine: Transducer, budget: Budget) -> Memory:
+    """`args` holds the value of each of the variable's inputs, by mark."""
+    match variable:
+        case p.Position(threshold, period):
+            return Register(lambda at, _: (np.where(at + 1 < threshold + period, at + 1, threshold), at))
+        case p.Shift(_, default):
+            return Register(lambda last, mark: (args[0][mark] ^ default, last ^ default))
+        case p.Since():
+            return Register(lambda held, mark: (now := args[1][mark] | args[0][mark] & held, now))
+        case p.Run(_, delta):
+            return Register(lambda state, mark: (now := delta[state, args[0][mark]], now))
+        case p.Attention():
+            bounded = variable.far is not None
+            return RecentOffers(variable, args, budget) if bounded else BestOffers(variable, args, machine, budget)
+    raise AssertionError(f"{type(variable).__name__} has no memory")
+
+
+def attach(machine: Transducer, memory: Memory, most: int, budget: Budget) -> tuple[Transducer, Ints, Ints]:
+    """The reachable product: a transducer with the same marks, the value on each edge, and each state's memory."""
+    starts = np.flatnonzero(machine.initial)
+    queue = [np.column_stack([starts, np.zeros_like(starts)]).astype(np.int32)]
+    numbering, done, edges, pairs, held = Numbering(), 0, [], [], 0
+    numbering.add(queue[0])
+    batch = 1 + 50_000 * machine.states // (len(machine.source) + 1)
+    while queue:
+        frontier, queue = np.concatenate(queue), []
+        pairs.append(frontier)
+        for at in range(0, len(frontier), batch):
+            part = frontier[at : at + batch]
+            owner, edge = machine.leaving(part[:, 0])
+            if len(edge):
+                mark, target = machine.mark[edge], machine.target[edge]
+                state, value = memory.step(part[owner, 1], mark, target)
+                reached = np.column_stack([target, state]).astype(np.int32)
+                first, ids = distinct_rows(reached)
+                numbers, fresh = numbering.add(reached[first])
+                queue += [reached[first[fresh]]] if len(fresh) else []
+                edges.append(np.stack([owner + done, mark, numbers[ids], value]).astype(np.int32))
+            done, held = done + len(part), held + 64 * len(edge)
+            check_size(len(numbering), held + memory.size_in_bytes)
+            if len(numbering) > most:
+                raise LimitReached(f"an automaton grew past {most:,} states")
+            budget.check()
+    source, mark, target, value = np.concatenate(edges, 1)
+    base, state = np.concatenate(pairs).T
+    return Transducer(source, mark, target, np.arange(done) < len(starts), machine.final[base]), value, state

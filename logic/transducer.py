@@ -1,0 +1,142 @@
+"""Unambiguous letter-to-letter transducers: what the explicit engine knows between two steps of a program.
+
+Each framed word has exactly one path from an initial to a final state, and every edge lies on such a path.
+So the marks on the edges are exactly the tuples of values that occur on some word. While a program looks only
+left, the transducer is a Mealy machine. Looking right is looking left in the reversed transducer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from starfree.automata.minimise import coarsest_partition
+from starfree.automata.moore import Moore, check_size
+from starfree.base.arrays import Bools, Ints, distinct_rows
+from starfree.base.budget import Budget
+from starfree.logic.program import NO_LABEL
+
+
+@dataclass(frozen=True, eq=False)
+class Transducer:
+    """Edges are sorted by source. What a mark stands for is the caller's business."""
+
+    source: Ints
+    mark: Ints
+    target: Ints
+    initial: Bools
+    final: Bools
+
+    @property
+    def states(self) -> int:
+        return len(self.final)
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """The edges of state s are those from `offsets[s]` up to `offsets[s + 1]`."""
+        return np.concatenate([[0], np.cumsum(np.bincount(self.source, minlength=self.states))])
+
+    def leaving(self, states: Ints) -> tuple[Ints, Ints]:
+        """All edges out of `states`: for each, which entry of `states` it leaves, and its number."""
+        starts = self.offsets[states]
+        degrees = self.offsets[states + 1] - starts
+        owner = np.repeat(np.arange(len(states)), degrees)
+        return owner, np.arange(len(owner)) + (starts - np.cumsum(degrees) + degrees)[owner]
+
+    def reversed(self) -> Transducer:
+        order = np.argsort(self.target, kind="stable")
+        return Transducer(self.target[order], self.mark[order], self.source[order], self.final, self.initial)
+
+    def marked(self, mark: Ints) -> Transducer:
+        return replace(self, mark=mark.astype(np.int32))
+
+
+def all_words(letters: int, prefix: tuple[int, ...], suffix: tuple[int, ...], longest: int | None) -> Transducer:
+    """The framed words of up to `longest` letters, each edge marked with its letter."""
+    start, count = len(prefix), 1 if longest is None else longest + 1
+    end = start + count  # the first state that has read some of the suffix
+    edges = [(k, value, k + 1) for k, value in enumerate(prefix)]
+    for state in range(start, end):
+        if longest is None or state + 1 < end:
+            edges += [(state, letter, state + (longest is not None)) for letter in range(letters)]
+        edges += [(state, value, end) for value in suffix[:1]]
+    edges += [(end + k, value, end + k + 1) for k, value in enumerate(suffix[1:])]
+    states = np.arange(end + len(suffix))
+    source, mark, target = np.array(edges, np.int32).reshape(-1, 3).T
+    return Transducer(source, mark, target, states == 0, states == states[-1] if suffix else states >= start)
+
+
+def merge_equal_futures(machine: Transducer, budget: Budget) -> Transducer:
+    """The quotient by bisimulation. For a Mealy machine this is the minimal one."""
+    if not len(machine.source):
+        return machine
+    count, degree = machine.states, int(np.diff(machine.offsets).max())
+    check_size(count, 24 * count * degree)
+    slot = np.arange(len(machine.source)) - machine.offsets[machine.source]
+    by_mark = machine.source.astype(np.int64) * (int(machine.mark.max()) + 1) + machine.mark
+    order = np.argsort(by_mark, kind="stable")
+    marks = np.full((count, degree + 1), -1, np.int32)
+    marks[machine.source, slot], marks[:, degree] = machine.mark[order], machine.final
+    block = distinct_rows(marks)[1]
+    delta = np.repeat(np.arange(count, dtype=np.int32)[:, None], degree, 1)  # an absent edge tells nothing
+    delta[machine.source, slot] = machine.target[order]
+    if np.diff(by_mark[order]).all():
+        block = coarsest_partition(delta, block, budget)
+    else:  # edges with one mark form a set, so their order must follow the blocks
+        blocks = 0
+        while blocks <= block.max():
+            budget.check()
+            blocks = int(block.max()) + 1
+            delta[machine.source, slot] = machine.target[np.lexsort((block[machine.target], by_mark))]
+            block = distinct_rows(np.column_stack([block, block[delta]]))[1]
+    members = np.unique(block, return_index=True)[1]
+    source, edges = machine.leaving(members)
+    initial = np.zeros(len(members), bool)
+    initial[block[machine.initial]] = True
+    target = block[machine.target[edges]].astype(np.int32)
+    return Transducer(source.astype(np.int32), machine.mark[edges], target, initial, machine.final[members])
+
+
+def determinise(
+    machine: Transducer,
+    symbols: tuple[str, ...],
+    frame: tuple[tuple[int, ...], tuple[int, ...]],
+    exits: Ints,
+    budget: Budget,
+) -> Moore:
+    """The subset construction, on edges marked with letters. A word gets the `exits` of its path's last state."""
+    prefix, suffix = frame
+    letters = len(symbols)
+    labels = np.where(machine.final, exits, NO_LABEL)
+    for value in reversed(suffix):
+        edges, earlier = machine.mark == value, np.full(machine.states, NO_LABEL)
+        np.maximum.at(earlier, machine.source[edges], labels[machine.target[edges]])
+        labels = earlier
+    start = np.flatnonzero(machine.initial)
+    for value in prefix:
+        steps = machine.leaving(start)[1]
+        start = np.unique(machine.target[steps[machine.mark[steps] == value]])
+
+    subsets = [start.astype(np.int32).tobytes()]
+    numbers, delta, found, held = {subsets[0]: 0}, [], [], 0
+    while batch := subsets[len(found) : len(found) + 512]:
+        members = np.frombuffer(b"".join(batch), np.int32)
+        owner = np.repeat(np.arange(len(batch)), [len(subset) // 4 for subset in batch])
+        best = np.full(len(batch), NO_LABEL)
+        np.maximum.at(best, owner, labels[members])
+        found += best.tolist()
+        member, steps = machine.leaving(members)
+        moves = (owner[member] * letters + machine.mark[steps]) * machine.states + machine.target[steps]
+        slots, targets = np.divmod(np.unique(moves[machine.mark[steps] < letters]), machine.states)
+        packed = targets.astype(np.int32).tobytes()
+        cuts = (4 * np.searchsorted(slots, np.arange(len(batch) * letters + 1))).tolist()
+        for begin, end in zip(cuts, cuts[1:], strict=False):
+            delta.append(numbers.setdefault(subset := packed[begin:end], len(subsets)))
+            if delta[-1] == len(subsets):
+                subsets.append(subset)
+                held += len(subset) + 8 * letters
+        check_size(len(subsets), held)
+        budget.check()
+    return Moore(symbols, np.array(delta, np.int32).reshape(len(found), letters), np.array(found))
