@@ -1,0 +1,39 @@
+"""Small machines for the tests of automata/, and their translation for automata-lib, the oracle."""
+
+import itertools
+
+import numpy as np
+from automata.fa.dfa import DFA
+
+from starfree.automata.alphabet import Alphabet
+from starfree.automata.moore import Moore
+from starfree.automata.regex import parse_regex
+from starfree.base.budget import UNLIMITED
+
+
+def regex(text, symbols=None):
+    return parse_regex(text, "test").to_moore(symbols and Alphabet(tuple(symbols)), UNLIMITED)
+
+
+def random_machine(rng, states, symbols="ab", labels=2):
+    return Moore(tuple(symbols), rng.integers(states, size=(states, len(symbols))), rng.integers(labels, size=states))
+
+
+def words(letters, longest):
+    for length in range(longest + 1):
+        yield from itertools.product(range(letters), repeat=length)
+
+
+def same(a, b):
+    """For minimal machines, this is equivalence."""
+    return a.symbols == b.symbols and np.array_equal(a.delta, b.delta) and np.array_equal(a.labels, b.labels)
+
+
+def oracle(machine):
+    return DFA(
+        states=set(range(machine.states)),
+        input_symbols=set(machine.symbols),
+        transitions={q: dict(zip(machine.symbols, row, strict=True)) for q, row in enumerate(machine.delta.tolist())},
+        initial_state=0,
+        final_states=set(np.flatnonzero(machine.labels).tolist()),
+    )
