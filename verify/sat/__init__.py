@@ -1,0 +1,1 @@
+"""The SAT engine: claims as circuits, bounded model checking and IC3."""
