@@ -1,0 +1,132 @@
+"""A described ONNX file as a language."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnx
+
+from starfree.automata.alphabet import Alphabet, Word
+from starfree.base.arrays import Array, Floats, Ints
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError, OutOfTime, Undecided
+from starfree.base.files import read_text
+from starfree.extract.description import METADATA_KEY, TEMPLATE, Description
+from starfree.extract.graph import RANDOM, all_nodes, node_name
+from starfree.extract.read import read_model
+from starfree.extract.runner import Runner, read_labels
+from starfree.logic.language import Language
+from starfree.logic.program import NO_LABEL, Fidelity, Program
+
+if TYPE_CHECKING:
+    from starfree.extract.lift.network import Network
+    from starfree.extract.tabulate import Tabulation
+
+
+class Model(Language):
+    def __init__(self, proto: onnx.ModelProto, description: Description, name: str, files: tuple[Path, ...] = ()):
+        self.proto, self.description, self.name, self.files = proto, description, name, files
+        self.runner = Runner(proto, description, name)
+        self.alphabet = Alphabet(tuple(description.tokens))
+        self.judges_empty = bool(self.runner.frame)
+        self.max_length = self.runner.max_length
+        self.random_nodes = [node_name(node) for node in all_nodes(proto) if _is_random(node)]
+        self.notes = tuple(f"{name}: the {node} makes its output random" for node in self.random_nodes)
+        if baked := self.runner.baked_length:
+            self.notes += (f"{name}: its input is declared dynamic, but the length {baked} is baked into the graph",)
+        self._lifted: Network | Undecided | None = None
+        self._tabulation: Tabulation | None = None
+
+    def over(self, alphabet: Alphabet) -> Model:
+        """The same model, asked only about the symbols of `alphabet` and in its order."""
+        if alphabet == self.alphabet:
+            return self
+        ids = list(self.description.tokens.values())
+        tokens = {symbol: ids[self.alphabet.index(symbol)] for symbol in alphabet.symbols}
+        return Model(self.proto, replace(self.description, tokens=tokens), self.name, self.files)
+
+    def label(self, word: Word) -> int:
+        return self.runner.label(word)
+
+    def label_all(self, words: Array) -> Ints:
+        return self.label_with_margins(words)[0]
+
+    def label_with_margins(self, words: Array) -> tuple[Ints, Floats]:
+        labels, margins = np.full(len(words), NO_LABEL), np.zeros(len(words))
+        for k, word in enumerate(words.tolist()):
+            if (scores := self.runner.scores(word)) is not None:
+                (labels[k],), (margins[k],) = read_labels(scores[None], self.description)
+        return labels, margins
+
+    def network(self, budget: Budget) -> Network:
+        """The lifted graph. Raises `Undecided`, naming every node that has no rule."""
+        from starfree.extract.lift.walk import lift
+
+        if self._lifted is None:
+            try:
+                self._lifted = lift(self.runner, budget)
+            except OutOfTime:
+                raise
+            except Undecided as obstacle:
+                self._lifted = obstacle
+        if isinstance(self._lifted, Undecided):
+            raise self._lifted
+        return self._lifted
+
+    def tabulation(self, budget: Budget) -> Tabulation:
+        """The program with the numbers behind it, once it has been compared with onnxruntime."""
+        from starfree.extract.tabulate import tabulate
+
+        if self._tabulation is None:
+            found = tabulate(self.network(budget), self.runner, self.alphabet, budget)
+            self._tabulation = self._tabulation or found  # another engine may have got there during a pause
+        return self._tabulation
+
+    def program(self, budget: Budget) -> Program:
+        return self.tabulation(budget).program
+
+    def fidelity(self) -> Fidelity:
+        return self._tabulation.program.fidelity if self._tabulation else Fidelity()
+
+
+def _is_random(node: onnx.NodeProto) -> bool:
+    """Dropout counts whenever it has a training flag, which may be computed."""
+    return node.op_type in RANDOM or (node.op_type == "Dropout" and any(node.input[2:]))
+
+
+def load_model(
+    path: Path,
+    overrides: Mapping[str, object] | None = None,
+    description: Path | None = None,
+    fallback: Description | None = None,
+) -> Model:
+    """Described by the file `description`, else by the TOML file beside it, its metadata or `fallback`, in that order.
+
+    `overrides` replace single keys.
+    """
+    proto, files = read_model(path)
+    sidecar = description or path.with_suffix(".toml")
+    stored = {entry.key: entry.value for entry in proto.metadata_props}
+    if description or sidecar.exists():
+        text, source, files = read_text(sidecar), str(sidecar), (*files, sidecar)
+    elif METADATA_KEY in stored:
+        text, source = stored[METADATA_KEY], f"{path} (metadata)"
+    elif fallback or (overrides and "tokens" in overrides):
+        text, source = fallback.to_toml() if fallback else "", str(path)
+    else:
+        cause = f"{path}: no description says what its tokens mean"
+        raise InputError(cause, f"Give --tokens, or fill in this template and save it as {sidecar}:\n\n{TEMPLATE}")
+    return Model(proto, Description.parse(text, source, overrides), str(path), files)
+
+
+def described(proto: onnx.ModelProto, description: Description) -> bytes:
+    """The file to write for a model: it carries its description."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(proto)
+    stored = {entry.key: entry.value for entry in copy.metadata_props}
+    onnx.helper.set_model_props(copy, stored | {METADATA_KEY: description.to_toml()})
+    return bytes(copy.SerializeToString())

@@ -1,0 +1,93 @@
+"""Read an ONNX file, or say why it cannot be used. Nothing in the file is run here."""
+
+from __future__ import annotations
+
+import graphlib
+import math
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from starfree.automata.alphabet import quote
+from starfree.base import limits
+from starfree.base.errors import InputError
+from starfree.base.files import read_bytes
+from starfree.extract.graph import all_nodes, all_tensors, nodes_in_order
+
+EXPORT = "Export the model with torch.onnx.export or your framework's ONNX exporter."
+
+
+def read_model(path: Path) -> tuple[onnx.ModelProto, tuple[Path, ...]]:
+    """The model with its external data loaded, and the files that it came from."""
+    model = _parse(path, read_bytes(path, limits.MODEL_BYTES))
+    if (count := sum(1 for _ in all_nodes(model))) > limits.GRAPH_NODES:
+        raise InputError(f"{path}: {count:,} nodes is past the limit of {limits.GRAPH_NODES:,}", "Use a smaller model.")
+    try:
+        nodes_in_order(model.graph)
+    except graphlib.CycleError:
+        raise InputError(f"{path}: the graph has a cycle", "Export the model again.") from None
+    _refuse_huge_tensors(path, model)
+    return model, (path, *_load_external_data(path, model))
+
+
+def _parse(path: Path, data: bytes) -> onnx.ModelProto:
+    if not data:
+        raise InputError(f"{path}: the file is empty", "Export or download the model again.")
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: this is a Git LFS pointer, not the model", "Run `git lfs pull`.")
+    if data.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
+        raise InputError(f"{path}: not an ONNX file, but a zip or pickle such as torch.save writes", EXPORT)
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(data)
+    except DecodeError:
+        model.Clear()
+    if model.graph.output and model.opset_import:
+        return model
+    if data.startswith(b"\x08"):  # the tag of ir_version, which exporters write first
+        raise InputError(f"{path}: not a valid ONNX file: it is truncated or corrupt", "Export or download it again.")
+    raise InputError(f"{path}: not an ONNX file", EXPORT)
+
+
+def _refuse_huge_tensors(path: Path, model: onnx.ModelProto) -> None:
+    """Refuse what shape inference can foresee. The runtime's memory cap catches the rest."""
+    declared = [(tensor.name, list(tensor.dims)) for tensor in all_tensors(model)]
+    declared += [(tensor.values.name, list(tensor.dims)) for tensor in model.graph.sparse_initializer]
+    try:
+        inferred = onnx.shape_inference.infer_shapes(model).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        inferred = model.graph  # onnxruntime names the fault when it loads the graph
+    for value in (*inferred.input, *inferred.value_info, *inferred.output):
+        declared.append((value.name, [dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim]))
+    for name, dims in declared:
+        if 4 * math.prod(dims) > limits.TENSOR_BYTES:
+            cause = f"{path}: the tensor {quote(name)} of shape {dims} is too large"
+            raise InputError(f"{cause}: the limit is {limits.TENSOR_BYTES >> 20:,} MiB", "Use a smaller model.")
+
+
+def _load_external_data(path: Path, model: onnx.ModelProto) -> list[Path]:
+    folder, contents = path.parent.resolve(), dict[Path, bytes]()
+    loaded = 0
+    for tensor in all_tensors(model):
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            continue
+        entry = {item.key: item.value for item in tensor.external_data}
+        location = entry.get("location", "")
+        where = f"{path}: the external data {quote(location)}"
+        file = path.parent / location
+        if "\0" in location or not file.resolve().is_relative_to(folder):
+            raise InputError(f"{where} lies outside the model's folder", "Copy it beside the model, and export again.")
+        if not file.is_file():
+            raise InputError(f"{where} is missing", "Copy it beside the model.")
+        if file not in contents:
+            contents[file] = read_bytes(file, limits.MODEL_BYTES - sum(map(len, contents.values())))
+        offset, length = entry.get("offset", "0"), entry.get("length", "0")
+        if not (offset.isdecimal() and length.isdecimal()) or int(offset) + int(length) > len(contents[file]):
+            raise InputError(f"{where} is truncated or corrupt", "Export or download the model again.")
+        tensor.raw_data = contents[file][int(offset) : int(offset) + int(length) if int(length) else None]
+        if (loaded := loaded + len(tensor.raw_data)) > limits.MODEL_BYTES:
+            raise InputError(f"{where} is past the limit of {limits.MODEL_BYTES:,} bytes", "Use a smaller model.")
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
+    return list(contents)

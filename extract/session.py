@@ -1,0 +1,67 @@
+"""onnxruntime sessions, set up as the subject of every proof: CPU, one thread, graph optimisations off."""
+
+from __future__ import annotations
+
+import functools
+import re
+import tempfile
+from pathlib import Path
+
+import onnx
+import onnxruntime as ort
+
+from starfree.base import limits
+from starfree.base.arrays import Array
+
+
+class RuntimeFault(Exception):
+    """onnxruntime refused a graph or an input. Its own errors share no base class but `Exception`."""
+
+    def __init__(self, error: Exception) -> None:
+        text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ .*?\)( const)? ", "", str(error))
+        super().__init__("".join(c if c.isprintable() else " " for c in text.strip())[:400])
+        self.out_of_memory = bool(re.search("allocate|Available memory|bad_alloc", text))
+
+
+@functools.cache
+def _cap_memory() -> None:
+    """Our sessions share one arena, which refuses a request past the limit before allocating it."""
+    cpu = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(cpu, ort.OrtArenaCfg({"max_mem": limits.MEMORY_BYTES}))
+
+
+class Session:
+    def __init__(self, model: onnx.ModelProto, optimised: bool = False, save_as: Path | None = None) -> None:
+        _cap_memory()
+        options = ort.SessionOptions()
+        if not optimised:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        options.enable_mem_pattern = False  # it would keep a plan for every length
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        if save_as:
+            options.optimized_model_filepath = str(save_as)
+        try:
+            self._session = ort.InferenceSession(
+                model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:
+            raise RuntimeFault(error) from None
+
+    def run(self, outputs: list[str] | None, feed: dict[str, Array]) -> list[Array]:
+        try:
+            return list(self._session.run(outputs, feed))
+        except Exception as error:
+            raise RuntimeFault(error) from None
+
+
+def as_executed(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The graph that onnxruntime really runs.
+
+    Even with optimisations off it inlines functions, and it runs chains of float16 operators in float32,
+    rounding only at their ends. A lifted graph must have the same roundings.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        Session(model, save_as=(path := Path(folder, "model.onnx")))
+        return onnx.load(path, load_external_data=False)
