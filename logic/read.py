@@ -9,9 +9,9 @@ from typing import Literal
 
 from starfree.automata.alphabet import Alphabet
 from starfree.base.budget import Budget
-from starfree.logic.formulas.ltl_to_program import ltl_to_program
+from starfree.logic.formulas.language import FormulaLanguage
 from starfree.logic.formulas.read_ltl import Dialect, LtlReader, vacuous_past
-from starfree.logic.language import Language, Programmed
+from starfree.logic.language import Language
 
 Kind = Literal["ltl", "fo", "brasp"]
 
@@ -37,5 +37,7 @@ def parse_logic(text: str, kind: Kind, source: str, dialect: Dialect = "starfree
     reader = LtlReader(text, source, dialect)
     formula = reader.read()
     return Parsed(
-        tuple(reader.symbols), lambda a, _: Programmed(source, ltl_to_program(formula, a)), vacuous_past(formula)
+        tuple(reader.symbols),
+        lambda a, _: FormulaLanguage(source, formula, formula.read_last, a),
+        vacuous_past(formula),
     )
