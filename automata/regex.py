@@ -16,7 +16,7 @@ from starfree.base.budget import Budget
 from starfree.base.errors import InputError, LimitReached
 
 BARE = r'[^\s"|*+?.()\[\]{}]+'  # symbols that need no quotes
-FOREIGN = frozenset("^$&\\ε∅")  # operators in other dialects: unquoted, they are symbols only if an alphabet says so
+FOREIGN = frozenset("^$&\\ε∅")  # operators in other dialects, so as symbols they need quotes
 
 _TOKEN = re.compile(
     rf"""(?P<space>\s+) | (?P<quoted>{QUOTED}) | (?P<bare>{BARE}) | (?P<set>\[(?:{QUOTED}|[^\]"])*+\])

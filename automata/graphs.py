@@ -1,0 +1,149 @@
+"""Graph work on transition tables. In a table, -1 stands for no arc."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from starfree.automata.alphabet import Word
+from starfree.automata.moore import Moore
+from starfree.base import limits
+from starfree.base.arrays import Bools, Ints, distinct_rows
+from starfree.base.budget import Budget
+from starfree.base.errors import LimitReached
+
+ARCS = limits.MEMORY_BYTES // 64  # of a graph held in arrays
+_NETWORKX_ARCS = limits.MEMORY_BYTES // 1024
+
+
+def components(table: Ints, budget: Budget) -> Ints:
+    """Each node's strongly connected component, named by its least node."""
+    size = len(table)
+    source, letter = np.nonzero((table >= 0) & (table != np.arange(size)[:, None]))
+    target = table[source, letter]
+    while len(source):  # Shed arcs that lie on no cycle while that is cheap: usually few are left.
+        budget.check()
+        inner = (np.bincount(source, minlength=size) > 0) & (np.bincount(target, minlength=size) > 0)
+        keep = inner[source] & inner[target]
+        source, target = source[keep], target[keep]
+        if len(source) > 0.99 * len(keep):
+            break
+    component = np.arange(size)
+    if not len(source):
+        return component
+    if len(source) > _NETWORKX_ARCS:
+        raise LimitReached(f"a graph grew past the limit of {_NETWORKX_ARCS:,} arcs")
+    import networkx as nx
+
+    graph = nx.DiGraph()
+    for at in range(0, len(source), 1 << 15):
+        budget.check()
+        graph.add_edges_from(zip(source[at : at + (1 << 15)].tolist(), target[at:].data, strict=False))
+    for nodes in nx.strongly_connected_components(graph):
+        budget.check()
+        if len(nodes) > 1:
+            component[list(nodes)] = min(nodes)
+    return component
+
+
+def within_components(table: Ints, component: Ints) -> Ints:
+    """The table with only the arcs that lie on cycles."""
+    return np.where((table >= 0) & (component[table] == component[:, None]), table, -1)
+
+
+def pair_table(table: Ints) -> Ints:
+    """Two copies that read the same letter. The pair (p, q) is node `p * len(table) + q`."""
+    size, letters = table.shape
+    if size * size * letters > ARCS:
+        raise LimitReached(f"the graph on pairs of {size:,} states is past the limit of {ARCS:,} arcs")
+    first, second = table.astype(np.int32)[:, None], table.astype(np.int32)[None]
+    return np.where((first >= 0) & (second >= 0), first * size + second, -1).reshape(size * size, letters)
+
+
+def search(
+    sources: Ints, step: Callable[[Ints], Ints], goal: Callable[[Ints], Bools], budget: Budget
+) -> tuple[int, Word] | None:
+    """A source and a shortest word that leads from it to a goal. `step` gives the table's rows for some nodes."""
+    frontier = np.unique(sources).astype(np.int64)
+    seen = {-1, *frontier.tolist()}
+    starts, levels = frontier, []  # for each later level, the arc of the level before that led to each node
+    letters = 0
+    while len(frontier) and not (found := goal(frontier)).any():
+        nodes, arcs = [], []
+        for at in range(0, len(frontier), 4096):
+            budget.check()
+            successors = step(frontier[at : at + 4096])
+            letters = successors.shape[1]
+            reached, first = np.unique(successors, return_index=True)
+            first = np.sort(first[np.array([node not in seen for node in reached.tolist()], bool)])
+            nodes.append(successors.ravel()[first].astype(np.int64))
+            arcs.append(first + at * letters)
+            seen.update(nodes[-1].tolist())
+            if len(seen) > ARCS // 2:
+                raise LimitReached(f"a search grew past the limit of {ARCS // 2:,} nodes")
+        frontier = np.concatenate(nodes)
+        levels.append(np.concatenate(arcs))
+    if not len(frontier):
+        return None
+    place, word = int(found.argmax()), []
+    for came_by in reversed(levels):
+        place, letter = divmod(int(came_by[place]), letters)
+        word.append(letter)
+    return int(starts[place]), tuple(reversed(word))
+
+
+def path(table: Ints, source: int, target: int, budget: Budget) -> Word:
+    """A shortest word from `source` to `target`, which it must reach."""
+    found = search(np.array([source]), lambda nodes: table[nodes], lambda nodes: nodes == target, budget)
+    assert found
+    return found[1]
+
+
+def loop(cycles: Ints, node: int, budget: Budget) -> Word:
+    """A shortest non-empty word from `node` back to it, which must exist."""
+    exits = cycles[node]
+    found = search(exits[exits >= 0], lambda nodes: cycles[nodes], lambda nodes: nodes == node, budget)
+    assert found
+    return (exits.tolist().index(found[0]), *found[1])
+
+
+def search_pairs(
+    delta: Ints, p: Ints, q: Ints, goal: Callable[[Ints, Ints], Bools], budget: Budget
+) -> tuple[int, int, Word] | None:
+    """`search` from the pairs of states (p[i], q[i]), without building the graph on all pairs."""
+    size = len(delta)
+
+    def step(pairs: Ints) -> Ints:
+        return delta[pairs // size].astype(np.int64) * size + delta[pairs % size]
+
+    found = search(p.astype(np.int64) * size + q, step, lambda pairs: goal(pairs // size, pairs % size), budget)
+    return found and (found[0] // size, found[0] % size, found[1])
+
+
+def separating_suffix(machine: Moore, p: int, q: int, budget: Budget) -> Word:
+    """A shortest word after which two inequivalent states have different labels."""
+    labels = machine.labels
+    found = search_pairs(machine.delta, np.array([p]), np.array([q]), lambda x, y: labels[x] != labels[y], budget)
+    assert found
+    return found[2]
+
+
+def distinct_letters(machine: Moore) -> Ints:
+    """The first of each set of letters that act alike on every state."""
+    return np.sort(distinct_rows(machine.delta.T)[0])
+
+
+def action(delta: Ints, word: Word) -> Ints:
+    """Where `word` leads each state."""
+    states: Ints = np.arange(len(delta))
+    for letter in word:
+        states = delta[states, letter]
+    return states
+
+
+def settle(maps: Ints) -> Ints:
+    """A power of each map (the last axis) so high that it takes every state onto a cycle."""
+    for _ in range(maps.shape[-1].bit_length()):
+        maps = np.take_along_axis(maps, maps, -1)
+    return maps
