@@ -1,0 +1,56 @@
+"""Automata in other tools' files, and as pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal
+
+from starfree.automata.formats.att import read_att, write_att
+from starfree.automata.formats.dot import read_dot
+from starfree.automata.formats.file import AutomatonFile
+from starfree.automata.formats.jflap import read_jflap
+from starfree.automata.formats.json_file import read_json, write_json
+from starfree.automata.formats.picture import write_dot, write_svg
+from starfree.automata.moore import Moore
+from starfree.base.errors import InputError
+from starfree.base.files import read_text
+
+__all__ = ["SUFFIXES", "AutomatonFile", "Kind", "read_automaton", "render_automaton"]
+
+Kind = Literal["json", "dot", "att", "svg"]
+
+_READERS: dict[str, Callable[[str, str], AutomatonFile]] = {
+    ".json": read_json,
+    ".dot": read_dot,
+    ".gv": read_dot,
+    ".att": read_att,
+    ".jff": read_jflap,
+    ".jflap": read_jflap,
+}
+SUFFIXES = tuple(_READERS)
+
+
+def read_automaton(path: Path) -> AutomatonFile:
+    """Read a finite acceptor. The extension gives the format."""
+    reader = _READERS.get(path.suffix.lower())
+    if reader is None:
+        raise InputError(f"{path}: not the extension of an automaton", f"Use one of {', '.join(SUFFIXES)}.")
+    text = read_text(path)
+    if text.startswith("version https://git-lfs"):
+        raise InputError(f"{path}: a Git LFS pointer, not the file itself", "Run git lfs pull.")
+    if not text.strip():
+        raise InputError(f"{path}: the file is empty", "Export the automaton again.")
+    return reader(text, str(path))
+
+
+def render_automaton(
+    machine: Moore, kind: Kind, *, sink: bool = True, notes: Mapping[str, object] | None = None
+) -> str:
+    """The text of a file. Without `sink`, states from which every word is rejected are left out.
+
+    `notes` are kept under the key `starfree` in JSON and in a comment in DOT and SVG. OpenFst has no place for them.
+    """
+    if kind == "att":
+        return write_att(machine, sink)
+    return {"json": write_json, "dot": write_dot, "svg": write_svg}[kind](machine, sink, notes or {})

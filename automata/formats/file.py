@@ -1,0 +1,110 @@
+"""What every reader fills in, and what every writer shares."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from starfree.automata.alphabet import Alphabet, quote
+from starfree.automata.moore import Moore
+from starfree.automata.nfa import Letters, Nfa
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError
+
+VERSION = 1  # of the files that starfree writes
+ACCEPTORS = "Give a DFA or NFA: an automaton that only accepts or rejects."
+
+
+class AutomatonFile:
+    """An automaton as a file gives it: perhaps partial, nondeterministic or with empty moves."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.notes: Mapping[str, object] = {}  # those that starfree wrote into the file
+        self._nfa = Nfa()
+        self._states: dict[Hashable, int] = {}
+        self._letters: dict[str, Letters] = {}
+        self._on_arcs: set[str] = set()
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        """In the order in which the file first names them."""
+        return tuple(self._letters)
+
+    def to_moore(self, alphabet: Alphabet | None, budget: Budget) -> Moore:
+        """The minimal machine over `alphabet`, or else over `symbols`. Missing transitions reject."""
+        alphabet = alphabet or Alphabet(self.symbols)
+        outside = [symbol for symbol in self.symbols if symbol in self._on_arcs and symbol not in alphabet]
+        try:
+            for symbol in outside:
+                alphabet.index(symbol)
+        except InputError as error:
+            listed = ", ".join(map(quote, outside[:10])) + (", ..." if len(outside) > 10 else "")
+            raise self.error(f"it uses symbols that are not in the alphabet: {listed}", error.remedy) from None
+        return self._nfa.to_moore(alphabet, budget)
+
+    def add_symbol(self, symbol: str) -> None:
+        if symbol not in self._letters:
+            self._letters[symbol] = Letters(frozenset([symbol]))
+
+    def add_start(self, state: Hashable) -> None:
+        self._nfa.starts.append(self._number(state))
+
+    def set_label(self, state: Hashable, label: int = 1) -> None:
+        self._nfa.labels[self._number(state)] = label
+
+    def add_arc(self, source: Hashable, symbol: str | None, target: Hashable) -> None:
+        """With no symbol, an empty move."""
+        if symbol is None:
+            self._nfa.empty_moves[self._number(source)].append(self._number(target))
+        else:
+            self.add_symbol(symbol)
+            self._on_arcs.add(symbol)
+            self._nfa.arcs[self._number(source)].append((self._letters[symbol], self._number(target)))
+
+    def finish(self, start_remedy: str) -> AutomatonFile:
+        """Check what must hold in every format."""
+        nfa = self._nfa
+        if not nfa.starts:
+            raise self.error("no state is marked as the start", start_remedy)
+        if max(nfa.labels.values(), default=0) > 1:
+            forks = any(len(dict(arcs)) < len(set(arcs)) for arcs in nfa.arcs.values())
+            if forks or nfa.empty_moves or len(set(nfa.starts)) > 1:
+                raise self.error("it has more than two labels but is not deterministic", "Determinise it.")
+        for symbol in self._letters:
+            if any("\ud800" <= character <= "\udfff" for character in symbol):
+                raise self.error(f"the symbol {quote(symbol)} is not Unicode text", "Rename it.")
+        return self
+
+    def error(self, cause: str, remedy: str, line: int | None = None) -> InputError:
+        return InputError(f"{self.source}{f', line {line}' if line else ''}: {cause}", remedy)
+
+    def read_notes(self, notes: object) -> None:
+        if not isinstance(notes, dict) or notes.get("version", VERSION) != VERSION:
+            raise self.error(f"its starfree notes are not of format version {VERSION}", "Upgrade starfree.")
+        self.notes = {key: value for key, value in notes.items() if key != "version"}
+
+    def _number(self, state: Hashable) -> int:
+        return self._states.setdefault(state, len(self._states))
+
+
+def brief(value: object) -> str:
+    """A piece of a file, fit to be shown in a message."""
+    text = str(value)
+    return quote(text if len(text) <= 60 else text[:57] + "...")
+
+
+def is_acceptor(machine: Moore) -> bool:
+    return bool(np.isin(machine.labels, (0, 1)).all())
+
+
+def written_arcs(machine: Moore, sink: bool) -> dict[int, dict[str, int]]:
+    """The transitions of each state to be written. The start comes first, and is kept even if it is the sink."""
+    stuck = (machine.delta == np.arange(machine.states)[:, None]).all(1) & (machine.labels == 0)
+    omitted = set() if sink else set(np.flatnonzero(stuck).tolist())
+    return {
+        state: {symbol: target for symbol, target in zip(machine.symbols, row, strict=True) if target not in omitted}
+        for state, row in enumerate(machine.delta.tolist())
+        if state == 0 or state not in omitted
+    }

@@ -1,0 +1,102 @@
+"""Pictures of automata: DOT that reads back exactly, and SVG through Graphviz."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from starfree.automata.alphabet import quote
+from starfree.automata.formats.dot import EPSILONS, MARK
+from starfree.automata.formats.file import VERSION, is_acceptor, written_arcs
+from starfree.automata.moore import Moore
+from starfree.base.errors import InputError
+
+SVG_EDGES = 600  # Graphviz cannot be interrupted, and needs minutes for a few thousand
+
+_LINE = 18  # characters in one line of an edge's label
+_LISTED = 8  # symbols in one label
+_GREY = 'color="#b0b0b0" fontcolor="#808080"'
+_FILLS = ("#ffffff", "#d5e8f7", "#fde3c0", "#d6efd0", "#f6d5e5", "#e3dbf3", "#f7f2c0", "#cdeeea")
+
+
+def write_dot(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
+    arcs, acceptor = written_arcs(machine, sink), is_acceptor(machine)
+    dead = {q for q, row in arcs.items() if q and not machine.labels[q] and set(row.values()) == {q} and acceptor}
+    comment = MARK + json.dumps({**notes, "version": VERSION, "symbols": machine.symbols})
+    lines = [
+        f"comment={_string(comment)}",
+        "rankdir=LR nodesep=0.3 ranksep=0.35",
+        'node [shape=circle style=filled fillcolor=white fontname="Helvetica" fontsize=12 margin=0.03 width=0.45]',
+        'edge [fontname="Helvetica" fontsize=12 arrowsize=0.7]',
+        '__start0 [shape=none style="" label="" width=0 height=0]',
+        "__start0 -> q0",
+    ]
+    for state in arcs:
+        label = int(machine.labels[state])
+        fill = f'fillcolor="{_FILLS[label % len(_FILLS)]}"'
+        if not acceptor:
+            lines.append(f'q{state} [label="q{state}\\n→ {label}" comment={label} {fill}]')
+        elif label:
+            lines.append(f"q{state} [shape=doublecircle {fill}]")
+        else:
+            lines.append(f"q{state} [{_GREY}]" if state in dead else f"q{state}")
+    for state, row in arcs.items():
+        merged = defaultdict(list)
+        for symbol, target in row.items():
+            merged[target].append(symbol)
+        for target, symbols in merged.items():
+            style = f" {_GREY} weight=0" if target in dead else ""
+            lines.append(f"q{state} -> q{target} [{_edge_label(symbols, machine.symbols)}{style}]")
+    return "digraph automaton {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def write_svg(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
+    try:
+        import pygraphviz
+    except ImportError:
+        raise InputError("SVG needs the optional pygraphviz", "Run: pip install 'starfree[svg]'") from None
+    edges = sum(len(set(row.values())) for row in written_arcs(machine, sink).values())
+    if edges > SVG_EDGES:
+        raise InputError(f"a picture with {edges:,} edges is past the limit of {SVG_EDGES}", "Write DOT or JSON.")
+    svg: str = pygraphviz.AGraph(string=write_dot(machine, sink, notes)).draw(format="svg", prog="dot").decode()
+    return svg
+
+
+def _edge_label(symbols: list[str], alphabet: tuple[str, ...]) -> str:
+    """A long list is summarised. It then stays whole in the tooltip, where the reader looks first."""
+    if len(symbols) <= 3:
+        return f"label={_string(_wrap(symbols))}"
+    present = set(symbols)
+    others = [symbol for symbol in alphabet if symbol not in present]
+    if not others:
+        summary = "any symbol"
+    elif 2 * len(others) < len(symbols) and len(others) <= _LISTED:
+        summary = "all but " + _wrap(others)
+    elif len(symbols) > _LISTED:
+        summary = f"{_wrap(symbols[: _LISTED - 2])}\nand {len(symbols) - _LISTED + 2} more"
+    else:
+        return f"label={_string(_wrap(symbols))}"
+    return f"label={_string(summary)} tooltip={_string(', '.join(map(_name, symbols)))}"
+
+
+def _name(symbol: str) -> str:
+    plain = symbol.isprintable() and re.fullmatch(r'[^\s,"]+', symbol) and symbol not in EPSILONS
+    return symbol if plain else quote(symbol)
+
+
+def _wrap(symbols: list[str]) -> str:
+    lines = [_name(symbols[0])]
+    for name in map(_name, symbols[1:]):
+        if len(lines[-1]) + len(name) + 2 <= _LINE:
+            lines[-1] += ", " + name
+        else:
+            lines.append(name)
+    return ",\n".join(lines)
+
+
+def _string(text: str) -> str:
+    """Graphviz acts on backslashes and on HTML entities even inside quotes, and limits a string's length."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "&": "&amp;"})
+    return " + ".join(f'"{text[at : at + 2000].translate(escapes)}"' for at in range(0, len(text), 2000))
