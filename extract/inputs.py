@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -35,6 +35,11 @@ class Input:
         have = "bnv"[: values.ndim]
         values = values.transpose([have.index(axis) for axis in ("" if "b" in self.axes else "b") + self.axes])
         return np.ascontiguousarray(values if "b" in self.axes else values[0], self.dtype)
+
+    def stacked(self, ids: Ints) -> Array:
+        """The tokens of each row as they are given when it runs alone, along a new first axis."""
+        values = replace(self, axes="b" + self.axes.replace("b", "")).tensor(ids)
+        return np.expand_dims(values, self.axes.index("b") + 1) if "b" in self.axes else values
 
 
 def find_inputs(graph: onnx.GraphProto, description: Description, source: str) -> list[Input]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import onnx
 
 from starfree.automata.alphabet import Alphabet, Word
@@ -15,12 +14,13 @@ from starfree.base.arrays import Array, Floats, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, OutOfTime, Undecided
 from starfree.base.files import read_text
+from starfree.extract.batch import Batches
 from starfree.extract.description import METADATA_KEY, TEMPLATE, Description
 from starfree.extract.graph import RANDOM, all_nodes, node_name
 from starfree.extract.read import read_model
-from starfree.extract.runner import Runner, read_labels
+from starfree.extract.runner import Runner
 from starfree.logic.language import Language
-from starfree.logic.program import NO_LABEL, Fidelity, Program
+from starfree.logic.program import Fidelity, Program
 
 if TYPE_CHECKING:
     from starfree.extract.lift.network import Network
@@ -31,6 +31,7 @@ class Model(Language):
     def __init__(self, proto: onnx.ModelProto, description: Description, name: str, files: tuple[Path, ...] = ()):
         self.proto, self.description, self.name, self.files = proto, description, name, files
         self.runner = Runner(proto, description, name)
+        self.batches = Batches(self.runner)
         self.alphabet = Alphabet(tuple(description.tokens))
         self.judges_empty = bool(self.runner.frame)
         self.max_length = self.runner.max_length
@@ -56,11 +57,7 @@ class Model(Language):
         return self.label_with_margins(words)[0]
 
     def label_with_margins(self, words: Array) -> tuple[Ints, Floats]:
-        labels, margins = np.full(len(words), NO_LABEL), np.zeros(len(words))
-        for k, word in enumerate(words.tolist()):
-            if (scores := self.runner.scores(word)) is not None:
-                (labels[k],), (margins[k],) = read_labels(scores[None], self.description)
-        return labels, margins
+        return self.batches.label_with_margins(words)
 
     def network(self, budget: Budget) -> Network:
         """The lifted graph. Raises `Undecided`, naming every node that has no rule."""

@@ -132,12 +132,17 @@ class Runner:
         before, after = (np.tile(np.array(ids, np.int64), (len(words), 1)) for ids in (about.prefix, about.suffix))
         return np.hstack([before, self.token_ids[words], after])
 
+    def padded(self, ids: Ints) -> Ints:
+        missing = (self.fixed_length or 0) - ids.shape[1]
+        return np.pad(ids, ((0, 0), (0, missing)), constant_values=self.description.pad or 0) if missing > 0 else ids
+
+    def feed(self, ids: Ints) -> dict[str, Array]:
+        """The graph's inputs for a batch of token ids."""
+        return {each.name: each.tensor(self.padded(ids), ids.shape[1]) for each in self.inputs}
+
     def run(self, ids: Ints) -> Array:
         """The graph's output for a batch of token ids. Raises `RuntimeFault`."""
-        real = ids.shape[1]
-        if self.fixed_length and real < self.fixed_length:
-            ids = np.pad(ids, ((0, 0), (0, self.fixed_length - real)), constant_values=self.description.pad or 0)
-        (output,) = self.session.run([self.output], {each.name: each.tensor(ids, real) for each in self.inputs})
+        (output,) = self.session.run([self.output], self.feed(ids))
         if not isinstance(output, np.ndarray) or output.dtype.kind not in "iufb":
             raise InputError(f"{self.source}: its output is not a tensor of scores", "Set `output` to one that is.")
         return output
@@ -146,20 +151,26 @@ class Runner:
         """The scores that decide the word's label, or None if the model cannot run it. NaN anywhere fills them."""
         ids = self.framed(np.array([word], np.int64))
         try:
-            output = self.run(ids)
+            found: Array = self.read(self.run(ids)[None], ids)[0]
         except RuntimeFault:
             return None
+        return found
+
+    def read(self, outputs: Array, ids: Ints) -> Array:
+        """The deciding scores of each row of `ids`, given their outputs along a new first axis."""
+        count, length = ids.shape
         if self.position_axis is None:
-            return output.ravel()
-        rows = np.moveaxis(output, self.position_axis, 0)
-        rows = rows.reshape(len(rows), -1)
-        rows = rows[: ids.shape[1]] if self.fixed_length else rows
+            return outputs.reshape(count, -1)
+        rows = np.moveaxis(outputs, self.position_axis + 1, 1)
+        rows = rows.reshape(count, rows.shape[1], -1)
+        rows = rows[:, :length] if self.fixed_length else rows
         if self.description.min_probability is not None:
-            chosen = next_token_probabilities(rows)[np.arange(ids.shape[1] - 1), ids[0, 1:]]
-            found = chosen.min(initial=1.0, keepdims=True)
+            chosen = np.take_along_axis(next_token_probabilities(rows)[:, : length - 1], ids[:, 1:, None], 2)
+            found = chosen.min(1, initial=1.0)
         else:
-            found = rows[0 if self.description.position == "first" else -1]
-        return np.full(found.shape, np.nan) if np.isnan(output).any() else found
+            found = rows[:, 0 if self.description.position == "first" else -1]
+        broken = np.isnan(outputs).reshape(count, -1).any(1, keepdims=True)
+        return np.where(broken, np.nan, found) if broken.any() else np.asarray(found)
 
     def label(self, word: Word) -> int:
         scores = self.scores(word)

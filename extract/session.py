@@ -7,6 +7,7 @@ import re
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime as ort
 
@@ -54,6 +55,26 @@ class Session:
             return list(self._session.run(outputs, feed))
         except Exception as error:
             raise RuntimeFault(error) from None
+
+
+class Tracer:
+    """Runs a model and returns every tensor of its main graph, by name."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model, exposed = model, onnx.ModelProto()
+        exposed.CopyFrom(model)
+        graph = exposed.graph
+        self._weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        self._names = [name for node in graph.node for name in node.output if name]
+        declared = {output.name for output in graph.output}
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._names if name not in declared)
+        self._session = Session(exposed)
+
+    def run(self, feed: dict[str, Array]) -> dict[str, Array]:
+        values = self._session.run(self._names, feed)
+        if self.model.graph.sparse_initializer or not all(isinstance(value, np.ndarray) for value in values):
+            raise RuntimeFault(TypeError("the graph holds a value that is not a dense tensor"))
+        return self._weights | feed | dict(zip(self._names, values, strict=True))
 
 
 def as_executed(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,0 +1,323 @@
+"""Rewrite a graph so that it runs many words of one length at once, each apart from the others.
+
+The graph's own batch axis is not trusted: a maximum over all axes, or a quantiser's range, mixes its rows. Instead
+the run on ONE word is vectorised, as JAX's vmap does. With the length fixed, whatever does not depend on the tokens
+is a constant. Every other tensor gets a new leading axis, and each operator's rule leaves that axis alone. No rule
+lets a shape depend on the tokens, so the shapes of one traced run are those of every run.
+"""
+
+from __future__ import annotations
+
+import math
+import string
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import onnx
+
+from starfree.base.arrays import Array
+from starfree.extract.emit import Emitter
+from starfree.extract.graph import RANDOM, attributes, node_name, nodes_in_order, reads
+
+Node = onnx.NodeProto
+
+ELEMENTWISE = """Abs Add And Atan BiasGelu BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu Cos Div
+    Elu Equal Erf Exp FastGelu Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu
+    Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu QuickGelu Reciprocal Relu Round Selu Sigmoid
+    Sign Sin Softplus Softsign Sqrt Sub Sum Swish Tanh ThresholdedRelu Where Xor"""
+REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    ReduceSumSquare"""
+DEFAULT_AXIS = {"ArgMax": 0, "ArgMin": 0, "Split": 0, "QuantizeLinear": 1, "DequantizeLinear": 1}
+DEFAULT_AXIS |= dict.fromkeys(["TopK", "OneHot", "LayerNormalization", "RMSNormalization", "LpNormalization"], -1)
+DEFAULT_AXIS |= dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax", "SimplifiedLayerNormalization"], -1)
+
+# Operators that can turn a difference in the last bit into a large one.
+JUMPS = frozenset(
+    """ArgMax ArgMin Cast Ceil Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod QuantizeLinear Round Sign
+    ThresholdedRelu TopK""".split()  # noqa: SIM905
+)
+
+
+class Unbatchable(Exception):
+    """No rule shows that a node treats each word of a batch as it treats one alone."""
+
+
+class Vectoriser(Emitter):
+    """`trace` holds every tensor of a run on one word. `tokens` names the input that differs between words."""
+
+    def __init__(self, model: onnx.ModelProto, trace: Mapping[str, Array], tokens: str) -> None:
+        super().__init__(model)
+        self.trace = trace
+        self.stacked = {tokens: tokens}  # each tensor that depends on the tokens: its name with the new axis
+        self.jumps = False
+        self._fixed: dict[str, str] = {}
+        self._noisy: set[str] = set()  # tensors whose last bits may depend on the word's place in the batch
+        self._whole: set[str] = set()  # truth values cast to floats, whose sums are exact
+        self._rows = self.op("Gather", self.op("Shape", tokens), self.constant([0]))
+        for node in nodes_in_order(model.graph):
+            self._add(node)
+
+    def _add(self, node: Node) -> None:
+        if node.op_type in RANDOM:
+            raise Unbatchable(node_name(node))
+        if node.op_type in ("Shape", "Size") or not any(name in self.stacked for name in reads(node)):
+            return
+        rule = RULES.get(node.op_type) if node.domain in ("", "ai.onnx", "com.microsoft") else None
+        if rule is None or not all(self.trace[name].size for name in node.output if name):
+            raise Unbatchable(node_name(node))
+        self.stacked |= {old: new for old, new in zip(node.output, rule(self, node), strict=False) if old}
+        self._track_rounding(node)
+
+    def _track_rounding(self, node: Node) -> None:
+        """Some kernels round by an element's address. That must not reach a tie or a rounding boundary."""
+        op, source, result = node.op_type, self.trace[node.input[0]], self.trace[next(filter(None, node.output))]
+        jumps = op in JUMPS and source.dtype.kind == "f" and not (op == "Cast" and result.itemsize >= source.itemsize)
+        jumps |= op == "Cast" and source.dtype.kind == "f" and result.dtype.kind != "f"
+        self.jumps |= jumps
+        noisy = any(name in self._noisy for name in node.input)
+        if noisy and jumps:
+            raise Unbatchable(node_name(node))
+        if op == "Cast" and source.dtype.kind == "b":
+            self._whole.update(node.output)
+        if op in ("ReduceSum", "ReduceMean") and source.dtype.kind == "f" and node.input[0] not in self._whole:
+            noisy |= (width := source.size // result.size) > 4 and width % 4 != 0
+        if noisy or op in ("Sin", "Cos", "Log", "Softplus"):
+            self._noisy.update(node.output)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self.trace[name].shape)
+
+    def rank(self, name: str) -> int:
+        return self.trace[name].ndim
+
+    def value(self, node: Node, k: int) -> Array | None:
+        """The node's k-th input, if it has one. It must not depend on the tokens."""
+        name = node.input[k] if k < len(node.input) else ""
+        if name in self.stacked:
+            raise Unbatchable(node_name(node))
+        return self.trace[name] if name else None
+
+    def fixed(self, node: Node, first: int) -> list[str]:
+        """The node's inputs from the `first` on, as constants."""
+        return [
+            "" if self.value(node, k) is None else self.operand(name) for k, name in enumerate(node.input) if k >= first
+        ]
+
+    def operand(self, name: str, rank: int = 0) -> str:
+        """The tensor, ready to broadcast against others of up to `rank` axes for each word."""
+        if name in self.stacked:
+            missing = rank - self.rank(name)
+            return (
+                self.split(self.stacked[name], (1,) * missing + self.shape(name)) if missing > 0 else self.stacked[name]
+            )
+        if name not in self._fixed:
+            self._fixed[name] = self.constant(self.trace[name], None)
+        return self._fixed[name]
+
+    def repeated(self, name: str) -> str:
+        """The tensor with the new axis, even if it is the same for all words."""
+        if name in self.stacked:
+            return self.stacked[name]
+        shape = self.op("Concat", self._rows, self.constant([1] * self.rank(name)), axis=0)
+        return self.op("Expand", self.operand(name), shape)
+
+    def split(self, name: str, shape: tuple[int, ...]) -> str:
+        """A tensor that holds the words' elements one word after another, with this shape for each."""
+        return self.reshape(name, (-1, *shape))
+
+
+def _elementwise(v: Vectoriser, node: Node) -> list[str]:
+    return v.like(node, [v.operand(name, v.rank(node.output[0])) for name in node.input])
+
+
+def _trailing(v: Vectoriser, node: Node) -> list[str]:
+    """Operators that work on the last axes of their first input, or on each element of it."""
+    return v.like(node, [v.operand(node.input[0]), *v.fixed(node, 1)])
+
+
+def _reshape(v: Vectoriser, node: Node) -> list[str]:
+    v.value(node, 1)
+    return [v.split(v.operand(node.input[0]), v.shape(node.output[0]))]
+
+
+def _expand(v: Vectoriser, node: Node) -> list[str]:
+    return v.like(node, [v.operand(node.input[0], v.rank(node.output[0])), *v.fixed(node, 1)])
+
+
+def _shifted(axis: int) -> int:
+    return axis if axis < 0 else axis + 1
+
+
+def _along_axis(v: Vectoriser, node: Node) -> list[str]:
+    op, rest = node.op_type, v.fixed(node, 1)
+    if op.endswith("Linear") and (v.opset < 13 or v.trace[node.input[1]].size == 1):
+        return _trailing(v, node)
+    default = 1 if op.endswith("max") and v.opset < 13 else DEFAULT_AXIS[op]
+    return v.like(node, [v.operand(node.input[0]), *rest], axis=_shifted(attributes(node).get("axis", default)))
+
+
+def _aligned(v: Vectoriser, node: Node) -> list[str]:
+    """Operators whose inputs agree on every axis but one."""
+    return v.like(node, map(v.repeated, node.input), axis=_shifted(attributes(node).get("axis", 0)))
+
+
+def _reduce(v: Vectoriser, node: Node) -> list[str]:
+    given, source = v.value(node, 1), v.operand(node.input[0])
+    axes = attributes(node).get("axes", []) if given is None else given.ravel().tolist()
+    if not axes and (attributes(node).get("noop_with_empty_axes") or not v.rank(node.input[0])):
+        raise Unbatchable(node_name(node))
+    axes = [_shifted(axis) for axis in axes or range(v.rank(node.input[0]))]
+    if v.opset >= (13 if node.op_type == "ReduceSum" else 18):
+        return v.like(node, [source, v.constant(axes)])
+    return v.like(node, [source], axes=axes)
+
+
+def _cumsum(v: Vectoriser, node: Node) -> list[str]:
+    return v.like(node, [v.operand(node.input[0]), v.constant(_shifted(np.asarray(v.value(node, 1)).item()))])
+
+
+def _transpose(v: Vectoriser, node: Node) -> list[str]:
+    order = attributes(node).get("perm", range(v.rank(node.input[0]))[::-1])
+    return v.like(node, [v.operand(node.input[0])], perm=[0, *(axis + 1 for axis in order)])
+
+
+def _slice(v: Vectoriser, node: Node) -> list[str]:
+    if v.opset < 10:
+        axes = attributes(node).get("axes", range(len(attributes(node)["starts"])))
+        return v.like(node, [v.operand(node.input[0])], axes=list(map(_shifted, axes)))
+    bounds, starts, given = v.fixed(node, 1), v.trace[node.input[1]], v.value(node, 3)
+    axes = v.constant(list(map(_shifted, range(len(starts)) if given is None else given.tolist())), starts.dtype)
+    return v.like(node, [v.operand(node.input[0]), *bounds[:2], axes, *bounds[3:]])
+
+
+def _tile(v: Vectoriser, node: Node) -> list[str]:
+    return v.like(node, [v.operand(node.input[0]), v.constant([1, *np.asarray(v.value(node, 1))])])
+
+
+def _pad(v: Vectoriser, node: Node) -> list[str]:
+    if (pads := v.value(node, 1)) is None or v.value(node, 3) is not None:
+        raise Unbatchable(node_name(node))
+    return v.like(
+        node, [v.operand(node.input[0]), v.constant(np.insert(pads, [0, len(pads) // 2], 0)), *v.fixed(node, 2)]
+    )
+
+
+def _gather(v: Vectoriser, node: Node) -> list[str]:
+    data, index = node.input
+    shape, axis = v.shape(data), attributes(node).get("axis", 0) % v.rank(data)
+    if index not in v.stacked:
+        return v.like(node, [v.operand(data), v.operand(index)], axis=axis + 1)
+    if data not in v.stacked and axis == 0:
+        return v.like(node, [v.operand(data), v.operand(index)])
+    before, count, after = math.prod(shape[:axis]), v.trace[index].size, math.prod(shape[axis + 1 :])
+    spread = v.op("Expand", v.split(v.operand(index), (1, count, 1)), v.constant([before, count, after]))
+    picked = v.op("GatherElements", v.split(v.repeated(data), (before, shape[axis], after)), spread, axis=2)
+    return [v.split(picked, v.shape(node.output[0]))]
+
+
+def _gather_nd(v: Vectoriser, node: Node) -> list[str]:
+    return v.like(node, map(v.repeated, node.input), batch_dims=attributes(node).get("batch_dims", 0) + 1)
+
+
+def _matmul(v: Vectoriser, node: Node) -> list[str]:
+    a, b = node.input
+    if any(value for key, value in attributes(node).items() if key.startswith("transBatch")):
+        raise Unbatchable(node_name(node))
+    if min(v.rank(a), v.rank(b)) >= 2:
+        return _elementwise(v, node)
+    if b in v.stacked or v.rank(b) > 2 or node.domain == "com.microsoft":
+        raise Unbatchable(node_name(node))
+    return _trailing(v, node)
+
+
+def _gemm(v: Vectoriser, node: Node) -> list[str]:
+    given, dtype = attributes(node), v.trace[node.output[0]].dtype
+
+    def matrix(name: str, transposed: int) -> str:
+        if not transposed:
+            return v.operand(name)
+        return (
+            v.op("Transpose", v.operand(name), perm=[0, 2, 1])
+            if name in v.stacked
+            else v.constant(v.trace[name].T, None)
+        )
+
+    def scaled(name: str, factor: float) -> str:
+        return name if factor == 1 else v.op("Mul", name, v.constant(factor, dtype))
+
+    product = v.op(
+        "MatMul", matrix(node.input[0], given.get("transA", 0)), matrix(node.input[1], given.get("transB", 0))
+    )
+    product = scaled(product, given.get("alpha", 1))
+    return [
+        v.op("Add", product, scaled(v.operand(node.input[2], 2), given.get("beta", 1)))
+        if any(node.input[2:])
+        else product
+    ]
+
+
+def _einsum(v: Vectoriser, node: Node) -> list[str]:
+    terms, arrow, result = (equation := attributes(node)["equation"].decode("ascii", "replace")).partition("->")
+    row = next((letter for letter in string.ascii_lowercase if letter not in equation), None)
+    if not arrow or not row:
+        raise Unbatchable(node_name(node))
+    marked = [row * (name in v.stacked) + term for name, term in zip(node.input, terms.split(","), strict=True)]
+    return v.like(node, map(v.operand, node.input), equation=f"{','.join(marked)}->{row}{result}".replace(" ", ""))
+
+
+def _per_sample(v: Vectoriser, node: Node) -> list[str]:
+    """Operators that by definition treat each entry of their first axis alone. The words join that axis."""
+    given, samples = attributes(node), 3 if node.op_type == "Attention" else 1
+    if given.get("training_mode") or any(node.output[1:]) or any(node.input[4:] if samples > 1 else []):
+        raise Unbatchable(node_name(node))
+    if node.domain == "com.microsoft" or (samples > 1 and v.shape(node.input[0])[0] != 1):
+        raise Unbatchable(node_name(node))
+    merged = [v.split(v.repeated(name), v.shape(name)[1:]) for name in node.input[:samples]]
+    if samples > 1 and any(name in v.stacked for name in node.input[3:4]):
+        rest = [v.split(v.operand(node.input[3]), (1, 1, *v.shape(node.input[3]))[-3:])]
+    else:
+        rest = v.fixed(node, samples)
+    return [v.split(v.like(node, [*merged, *rest])[0], v.shape(node.output[0]))]
+
+
+def _recurrent(v: Vectoriser, node: Node) -> list[str]:
+    """The words take the place of the operator's own batch, which is the last axis but one, and of size 1."""
+    if attributes(node).get("layout") or v.shape(node.input[0])[1] != 1 or v.value(node, 4) is not None:
+        raise Unbatchable(node_name(node))
+
+    def inside(name: str) -> str:
+        return v.op("Transpose", v.split(v.repeated(name), v.shape(name)[::2]), perm=[1, 0, 2])
+
+    def outside(name: str, old: str) -> str:
+        order = [2, 0, 1, 3] if v.rank(old) == 4 else [1, 0, 2]
+        return v.split(v.op("Transpose", name, perm=order), v.shape(old))
+
+    inputs = ["", *v.fixed(node, 1)]
+    for k in (0, 5, 6):
+        if k < len(inputs) and node.input[k]:
+            inputs[k] = inside(node.input[k])
+    return [old and outside(name, old) for name, old in zip(v.like(node, inputs), node.output, strict=True)]
+
+
+RULES: dict[str, Callable[[Vectoriser, Node], list[str]]] = {
+    **dict.fromkeys(ELEMENTWISE.split(), _elementwise),
+    **dict.fromkeys(REDUCTIONS.split(), _reduce),
+    **dict.fromkeys(DEFAULT_AXIS, _along_axis),
+    **dict.fromkeys(["Clip", "Trilu"], _trailing),
+    **dict.fromkeys(["Reshape", "Flatten", "Squeeze", "Unsqueeze"], _reshape),
+    **dict.fromkeys(["Concat", "GatherElements", "ScatterElements"], _aligned),
+    **dict.fromkeys(["MatMul", "FusedMatMul"], _matmul),
+    **dict.fromkeys(["Conv", "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"], _per_sample),
+    **dict.fromkeys(["BatchNormalization", "InstanceNormalization", "Attention"], _per_sample),
+    **dict.fromkeys(["RNN", "GRU", "LSTM"], _recurrent),
+    "CumSum": _cumsum,
+    "Einsum": _einsum,
+    "Expand": _expand,
+    "Gather": _gather,
+    "GatherND": _gather_nd,
+    "Gemm": _gemm,
+    "Pad": _pad,
+    "Slice": _slice,
+    "Tile": _tile,
+    "Transpose": _transpose,
+}

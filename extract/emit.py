@@ -1,0 +1,43 @@
+"""Write the nodes of a rewritten graph, with fresh names and in the graph's own opset."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+
+from starfree.extract.graph import all_nodes, all_tensors
+
+
+class Emitter:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=1)
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: list[onnx.TensorProto] = []
+        taken = {name for node in all_nodes(model) for name in (*node.input, *node.output)}
+        taken |= {tensor.name for tensor in all_tensors(model)}
+        self._names = (name for k in itertools.count() if (name := f"starfree_{k}") not in taken)
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = np.int64) -> str:
+        self.initializers.append(onnx.numpy_helper.from_array(np.asarray(value, dtype), next(self._names)))
+        return self.initializers[-1].name
+
+    def op(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        """Add a standard operator with one output."""
+        self.nodes.append(onnx.helper.make_node(op_type, inputs, [name := next(self._names)], **attributes))
+        return name
+
+    def like(self, node: onnx.NodeProto, inputs: Iterable[str], **attributes: Any) -> list[str]:
+        """Add a copy of `node` with other inputs and some other attributes."""
+        outputs = [name and next(self._names) for name in node.output]
+        copy = onnx.helper.make_node(node.op_type, list(inputs), outputs, domain=node.domain, **attributes)
+        copy.attribute.extend(attribute for attribute in node.attribute if attribute.name not in attributes)
+        self.nodes.append(copy)
+        return outputs
+
+    def reshape(self, name: str, shape: Iterable[int]) -> str:
+        return self.op("Reshape", name, self.constant(list(shape)))

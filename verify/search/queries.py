@@ -1,0 +1,94 @@
+"""Ask languages for labels, in pieces small enough that the budget is checked often."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, TypeGuard
+
+import numpy as np
+
+from starfree.automata.alphabet import Word
+from starfree.automata.moore import Moore
+from starfree.base.arrays import Array, Floats, Ints
+from starfree.base.budget import Budget
+from starfree.base.errors import Undecided
+from starfree.logic.language import Language
+from starfree.logic.simulate import as_rows
+from starfree.verify.claim import Evidence
+
+if TYPE_CHECKING:
+    from starfree.extract.model import Model
+
+ENGINE = "search"
+SLICE = 0.04  # seconds between checks of the budget
+LETTERS = 1 << 12  # of a propositional alphabet that is still treated letter by letter
+REPLAYS = 40  # in a row, before a word counts against a model whose output is random
+
+
+def is_model(language: Language) -> TypeGuard[Model]:
+    """Importing onnx takes a second, and there is no model unless that has been done."""
+    module = sys.modules.get("starfree.extract.model")
+    return module is not None and isinstance(language, module.Model)
+
+
+def machine_of(language: Language, budget: Budget, seconds: float) -> Moore | None:
+    """The automaton of a specification, if it is quickly built."""
+    if is_model(language) or (language.alphabet.propositional and language.alphabet.size > LETTERS):
+        return None
+    try:
+        return language.automaton(budget.within(seconds))
+    except Undecided:
+        return None
+
+
+def refute(evidence: Evidence, word: Word) -> bool:
+    """`Evidence.refute`, except that chance must not explain the word."""
+    claim = evidence.claim
+    if any(is_model(language) and language.random_nodes for language in claim.languages):
+        replays = ([np.array([language.label(word)]) for language in claim.languages] for _ in range(REPLAYS))
+        if not all(claim.violated(labels)[0] for labels in replays):
+            return False
+    return evidence.refute(word, ENGINE)
+
+
+class Oracle:
+    """Labels words by several languages, and keeps track of what that costs."""
+
+    def __init__(self, languages: Sequence[Language], budget: Budget) -> None:
+        self.languages, self.budget = languages, budget
+        self.asked = 0
+        self.seconds = 0.0  # without the other engines' turns
+        self._rows: dict[int, int] = {}  # that fit in a slice, by the bit length of the words' length
+
+    def rows(self, length: int) -> int:
+        """About how many words of this length are labelled in one slice of time."""
+        return self._rows.get(length.bit_length(), 1)
+
+    def pieces(self, words: Array) -> Iterator[tuple[Array, list[Ints], Floats]]:
+        """Consecutive rows of `words`, their labels by each language, and their least margin in any model."""
+        at, length = 0, words.shape[1]
+        while at < len(words):
+            self.budget.check()
+            started, allowed = time.perf_counter(), self.rows(length)
+            piece = words[at : at + allowed]
+            answers = [language.label_with_margins(piece) for language in self.languages]
+            spent = max(time.perf_counter() - started, 1e-6)
+            if len(piece) == allowed or spent > 4 * SLICE:
+                self._rows[length.bit_length()] = max(
+                    1, min(4 * allowed, max(allowed // 2, int(len(piece) * SLICE / spent)))
+                )
+            at, self.asked, self.seconds = at + len(piece), self.asked + len(piece), self.seconds + spent
+            margins = [margin for _, margin in answers if margin is not None] or [np.full(len(piece), np.inf)]
+            yield piece, [labels for labels, _ in answers], np.min(margins, 0)
+
+    def labels(self, words: Sequence[Word]) -> Ints:
+        """The labels of words of any lengths: one row for each language."""
+        found, by_length = np.zeros((len(self.languages), len(words)), np.int64), defaultdict(list)
+        for k, word in enumerate(words):
+            by_length[len(word)].append(k)
+        for group in by_length.values():
+            found[:, group] = np.hstack([labels for _, labels, _ in self.pieces(as_rows([words[k] for k in group]))])
+        return found
