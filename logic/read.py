@@ -9,9 +9,13 @@ from typing import Literal
 
 from starfree.automata.alphabet import Alphabet
 from starfree.base.budget import Budget
+from starfree.logic.formulas.fo_to_ltl import fo_to_ltl
+from starfree.logic.formulas.fo_to_program import fo_to_program
 from starfree.logic.formulas.language import FormulaLanguage
+from starfree.logic.formulas.read_brasp import BraspReader
+from starfree.logic.formulas.read_fo import FoReader
 from starfree.logic.formulas.read_ltl import Dialect, LtlReader, vacuous_past
-from starfree.logic.language import Language
+from starfree.logic.language import Language, Programmed
 
 Kind = Literal["ltl", "fo", "brasp"]
 
@@ -34,10 +38,38 @@ class Parsed:
 
 def parse_logic(text: str, kind: Kind, source: str, dialect: Dialect = "starfree") -> Parsed:
     """`source` names the text in messages, and is the name of the language."""
+    if kind == "fo":
+        return _parse_fo(text, source)
+    if kind == "brasp":
+        return _parse_brasp(text, source)
     reader = LtlReader(text, source, dialect)
     formula = reader.read()
-    return Parsed(
-        tuple(reader.symbols),
-        lambda a, _: FormulaLanguage(source, formula, formula.read_last, a),
-        vacuous_past(formula),
-    )
+
+    def build(alphabet: Alphabet, _: Budget) -> Language:
+        return FormulaLanguage(source, formula, formula.read_last, alphabet)
+
+    return Parsed(tuple(reader.symbols), build, vacuous_past(formula))
+
+
+def _parse_fo(text: str, source: str) -> Parsed:
+    reader = FoReader(text, source)
+    sentence, symbols = reader.read(), tuple(reader.symbols)
+
+    def build(alphabet: Alphabet, budget: Budget) -> Language:
+        if temporal := fo_to_ltl(sentence):
+            return FormulaLanguage(source, *temporal, alphabet)
+        return Programmed(source, fo_to_program(sentence, symbols, alphabet, budget))
+
+    return Parsed(symbols, build)
+
+
+def _parse_brasp(text: str, source: str) -> Parsed:
+    reader = BraspReader(text, source)
+    brasp = reader.read()
+
+    def build(alphabet: Alphabet, _: Budget) -> Language:
+        if brasp.heads:
+            return Programmed(source, brasp.program(alphabet))
+        return FormulaLanguage(source, brasp.output, brasp.read_last, alphabet)
+
+    return Parsed(tuple(reader.symbols), build)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from starfree.logic.ltl import Formula, subformulas
+from starfree.logic.ltl import Formula, any_of, make, negate, subformulas
 
 LOOSEST, TEMPORAL, TIGHTEST = 0, 5, 6
 _BINDING = {"<->": 1, "->": 2, "|": 3, "&": 4, "U": TEMPORAL, "R": TEMPORAL, "W": TEMPORAL, "S": TEMPORAL}
@@ -64,3 +64,17 @@ def plan(formula: Formula) -> tuple[dict[Formula, str], int]:
 
 def size_of(formula: Formula) -> int:
     return plan(formula)[1]
+
+
+def without_release(formula: Formula) -> Formula:
+    """The same with `R` and `W` spelled by `U`, for the logics that have no short form of them."""
+    done: dict[Formula, Formula] = {}
+    for part in subformulas(formula):
+        args = [done[arg] for arg in part.args]
+        if part.op == "R":
+            done[part] = negate(make("U", *map(negate, args)))
+        elif part.op == "W":
+            done[part] = negate(make("U", negate(args[1]), negate(any_of(args))))
+        else:
+            done[part] = make(part.op, *args, symbol=part.symbol)
+    return done[formula]

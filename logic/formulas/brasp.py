@@ -1,0 +1,113 @@
+"""B-RASP (Yang, Chiang and Angluin 2024) as formulas and programs.
+
+A vector is an LTL formula wherever that is direct. Attention whose score or value mentions the query stays an
+`Attention` variable instead, since LTL would need one case for each query.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from starfree.automata.alphabet import Alphabet
+from starfree.base.arrays import Array, Floats, Ints, Numbering
+from starfree.logic import program as p
+from starfree.logic.formulas.ltl_to_program import Lowering
+from starfree.logic.ltl import TRUE, Formula, fold, make, negate, subformulas
+
+_CONNECTIVES: dict[str, Callable[..., Array]] = {
+    "!": np.logical_not,
+    "&": np.logical_and,
+    "|": np.logical_or,
+    "->": np.less_equal,
+    "<->": np.equal,
+}
+
+
+@dataclass(frozen=True)
+class Head:
+    """`score` and `value` are Boolean formulas whose leaves stand for vectors at the query or at the key."""
+
+    score: Formula
+    value: Formula
+    at_query: Mapping[Formula, Formula]
+    at_key: Mapping[Formula, Formula]
+    rightwards: bool
+    strict: bool
+    nearest: bool
+
+
+@dataclass
+class Brasp:
+    output: Formula = TRUE
+    read_last: bool = True
+    heads: dict[tuple[Formula, Formula], Head] = field(default_factory=dict)  # by the two results of `attend`
+
+    def attend(self, head: Head) -> tuple[Formula, Formula]:
+        """Whether some visible position satisfies the score; and that, with the value true at the chosen one."""
+        if head.at_query:
+            found, picked = (make("vector", symbol=f"{what} {len(self.heads)}") for what in ("found", "picked"))
+            self.heads[found, picked] = head
+            return found, picked
+        score, value = substitute(head.score, head.at_key), substitute(head.value, head.at_key)
+        step, once, since = "XFU" if head.rightwards else "YOS"
+        found, hit = fold(once, score), fold("&", score, value)
+        if head.nearest:
+            picked = fold(since, negate(score), hit)
+        else:
+            picked = fold(once, fold("&", hit, negate(fold(step, found))))
+        return (fold(step, found), fold(step, picked)) if head.strict else (found, picked)
+
+    def program(self, alphabet: Alphabet) -> p.Program:
+        lower = Lowering(alphabet)
+        for results, head in self.heads.items():
+            lower.variables.update(zip(results, _attention(head, lower), strict=True))
+        return p.Program(alphabet, lower(self.output), self.read_last)
+
+
+def substitute(formula: Formula, leaves: Mapping[Formula, Formula]) -> Formula:
+    done = dict(leaves)
+    for part in subformulas(formula, leaves):
+        done[part] = fold(part.op, *(done[arg] for arg in part.args)) if part.args else part
+    return done[formula]
+
+
+class _Classes:
+    """A variable that numbers the combinations of some vectors from 1, and remembers what each number means."""
+
+    def __init__(self, vectors: Mapping[Formula, Formula], lower: Lowering) -> None:
+        self.leaves, self.numbering = list(vectors), Numbering()
+        args = tuple(map(lower, [*vectors.values(), TRUE]))
+        self.rows = np.zeros((1, len(args)), bool)
+        self.variable = p.Map(args, p.Table(len(args), self._number))
+
+    def _number(self, rows: Ints) -> Ints:
+        ids, fresh = self.numbering.add(rows)
+        self.rows = np.concatenate([self.rows, rows[fresh] > 0])
+        return ids + 1
+
+    def values(self, numbers: Ints) -> dict[Formula, Array]:
+        return {leaf: self.rows[numbers, k] for k, leaf in enumerate(self.leaves)}
+
+
+def _attention(head: Head, lower: Lowering) -> tuple[p.Variable, p.Variable]:
+    queries, keys = _Classes(head.at_query, lower), _Classes(head.at_key, lower)
+
+    def truth(formula: Formula, query: Ints, key: Ints) -> Array:
+        values = queries.values(query) | keys.values(key)
+        for part in subformulas(formula, values):
+            args = [values[arg] for arg in part.args]
+            values[part] = _CONNECTIVES[part.op](*args) if args else np.array(part is TRUE)
+        return np.asarray(values[formula] & (key > 0) & (query > 0))
+
+    def scores(query: Ints, key: Ints) -> Floats:
+        return truth(head.score, query[:, None], key[None]).astype(np.float32)
+
+    def result(formula: Formula) -> p.Variable:
+        return p.Map((query, chosen), p.Table(2, lambda rows: truth(formula, rows[:, 0], rows[:, 1]).astype(np.int32)))
+
+    query, key = queries.variable, keys.variable
+    chosen = p.Attention(query, key, key, p.Constant(0), scores, head.nearest, int(head.strict), None, head.rightwards)
+    return result(head.score), result(fold("&", head.score, head.value))
