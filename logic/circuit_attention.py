@@ -1,0 +1,132 @@
+"""Hard attention as a circuit.
+
+A query ranks the keys in levels, and a level is a set of keys that tie. For each such set, a register holds the
+value that its nearest or farthest member carried, or nothing. A query takes the first register that is not empty.
+Most sets are single keys, whose register is one bit, "this key has occurred", that all queries and heads share.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from starfree.base.budget import Budget
+from starfree.logic import program as p
+from starfree.logic.aig import FALSE, TRUE, Cube, check_wires
+from starfree.logic.circuit_memory import Memory, OneHot
+
+CUBE_WIDTH = 12  # longer runs of empty registers are folded into one gate
+
+Level = tuple[int, ...]  # keys, by their places in the domain
+Entry = tuple[int, int]  # a key and a value, likewise
+
+
+@dataclass(frozen=True)
+class Register:
+    empty: int
+    holds: dict[int, int]  # by value
+
+
+class Head:
+    """`entries` says which key and value this position offers. It is in ascending order, and exactly one is true."""
+
+    def __init__(
+        self, memory: Memory, name: str, head: p.Attention, entries: dict[Entry, int], active: int, guessed: bool
+    ) -> None:
+        self.memory, self.aig, self.name, self.head = memory, memory.aig, name, head
+        self.active, self.guessed = active, guessed
+        self._values_of: dict[int, list[int]] = defaultdict(list)
+        for key, value in entries:
+            self._values_of[key].append(value)
+        self._registers: dict[Level, Register] = {}
+        self._window = [entries]  # by distance
+        slot = [FALSE, *entries.values()]
+        for distance in range(1, (head.near - 1 if head.far is None else head.far) + 1):
+            check_wires(distance * len(entries))
+            slot = memory.previous(f"{name}.window.{distance}", slot, active, guessed)
+            self._window.append(dict(zip(entries, slot[1:], strict=True)))
+
+    def pick(self, queries: dict[tuple[Level, ...], list[int]], budget: Budget) -> dict[int | None, int]:
+        """The value that is attended to, or None. `queries` has, for each ranking, the literals that ask for it."""
+        cases: dict[int | None, list[Cube]] = defaultdict(list)
+        for ranking, asking in queries.items():
+            budget.check()
+            query, passed = self.aig.any(asking), list[int]()
+            for level in ranking:
+                register = self._register(level)
+                for value, holds in register.holds.items():
+                    cases[value].append((query, *passed, holds))
+                passed.append(register.empty)
+                if len(passed) > CUBE_WIDTH:
+                    passed = [self.aig.all(passed)]
+            if self.head.near:
+                cases[None].append((query, *passed))
+        return self.aig.choose(cases)
+
+    def _register(self, level: Level) -> Register:
+        if level not in self._registers:
+            values = sorted({value for key in level for value in self._values_of[key]})
+            empty, *holds = self._contents(level, values)
+            self._registers[level] = Register(empty, dict(zip(values, holds, strict=True)))
+        return self._registers[level]
+
+    def _contents(self, level: Level, values: list[int]) -> OneHot:
+        head = self.head
+        if head.far is not None:
+            contents = [TRUE] + [FALSE] * len(values)
+            for entries in reversed(self._window[head.near :]):
+                contents = self._store(contents, self._offers(entries, level, values))
+            return contents
+        offers = self._offers(self._window[-1], level, values)
+        cell = self.memory.cell(
+            f"{self.name}.keys.{','.join(map(str, level))}",
+            1 + len(values),
+            lambda before: self._store(before, offers),
+            ("register", head.nearest or len(values) == 1, *offers),
+            self.active,
+            self.guessed,
+        )
+        return cell.before if head.near else cell.after
+
+    def _offers(self, entries: dict[Entry, int], level: Level, values: list[int]) -> list[int]:
+        offering = defaultdict(list)
+        for key in level:
+            for value in self._values_of[key]:
+                offering[value].append(entries[key, value])
+        return [self.aig.any(offering[value]) for value in values]
+
+    def _store(self, contents: OneHot, offers: list[int]) -> OneHot:
+        aig, (empty, *holds) = self.aig, contents
+        quiet = -aig.any(offers)
+        if len(offers) == 1:
+            stored = [aig.either(holds[0], offers[0])]
+        elif self.head.nearest:
+            stored = [aig.either(new, aig.both(quiet, old)) for old, new in zip(holds, offers, strict=True)]
+        else:
+            stored = [aig.either(old, aig.both(empty, new)) for old, new in zip(holds, offers, strict=True)]
+        return [aig.both(empty, quiet), *stored]
+
+
+def rankings(
+    head: p.Attention, own_keys: dict[int, list[int]], keys: dict[int, int], budget: Budget
+) -> dict[int, tuple[Level, ...]]:
+    """For each query of `own_keys`, the levels of `keys` (places, to values) that can win, best first.
+
+    No level can win that is below all the keys that the query's own position may have, if it sees that position.
+    """
+    check_wires(len(own_keys) * len(keys) // 4)
+    places, queries, found = np.array(list(keys)), list(own_keys), {}
+    column = {place: k for k, place in enumerate(keys)}
+    for at in range(0, len(queries), 64):
+        budget.check()
+        block = queries[at : at + 64]
+        for query, row in zip(block, head.scores(np.array(block), np.array(list(keys.values()))), strict=True):
+            order = np.argsort(-row.astype(np.float64), kind="stable")
+            if not head.near:
+                order = order[row[order] >= row[[column[key] for key in own_keys[query]]].min()]
+            ranked, scores = places[order].tolist(), row[order]
+            cuts = [0, *(np.flatnonzero(scores[1:] != scores[:-1]) + 1).tolist(), len(order)]
+            found[query] = tuple(tuple(ranked[a:b]) for a, b in zip(cuts, cuts[1:], strict=False))
+    return found

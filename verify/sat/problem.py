@@ -1,0 +1,25 @@
+"""A claim as a reachability problem: can `bad` become true?"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from starfree.base.budget import Budget
+from starfree.logic.aig import FALSE, check_wires
+from starfree.logic.circuit import Circuit, better_reversed, look_up
+from starfree.logic.program import Program
+from starfree.verify.claim import Claim
+
+
+def claim_to_circuit(claim: Claim, programs: Sequence[Program], budget: Budget) -> tuple[Circuit, int]:
+    """The circuit, and its literal for "this non-empty word is a counterexample, or needs a row not yet known"."""
+    circuit = Circuit(programs, better_reversed(programs), budget)
+    check_wires(math.prod(map(len, circuit.labels)) * len(programs))
+    rows = list(itertools.product(*circuit.labels))
+    verdicts = dict(zip(rows, claim.violated(list(np.array(rows).T)).tolist(), strict=True))
+    violated = look_up(circuit.aig, circuit.labels, verdicts, budget).get(True, FALSE)
+    return circuit, circuit.aig.both(circuit.end, circuit.aig.either(violated, circuit.missing))
