@@ -15,7 +15,7 @@ from starfree.extract.session import RuntimeFault, Session, Tracer, as_executed
 from starfree.logic.program import NO_LABEL
 
 WORTH_IT = 64  # building the graph for one length costs about as much as running this many words singly
-LONGEST = 96  # past this length, or this size of file, arithmetic outweighs the cost of a call
+LONGEST = 128  # past this length, or this size of file, arithmetic outweighs the cost of a call
 MODEL_BYTES = 8 << 20
 BATCH_BYTES = 32 << 20  # all the tensors of one run together, of which few are alive at once
 KEPT_BYTES = 256 << 20  # the graphs of all lengths
@@ -38,17 +38,15 @@ class Batch:
         trace = tracer.run(runner.feed(ids[:1]))
         built = Vectoriser(tracer.model, trace, tokens.name)
         self.output = built.repeated(runner.output)
-        source = onnx.helper.make_tensor_value_info(
-            tokens.name, onnx.helper.np_dtype_to_tensor_dtype(tokens.dtype), None
-        )
+        kind = onnx.helper.np_dtype_to_tensor_dtype(tokens.dtype)
+        source = onnx.helper.make_tensor_value_info(tokens.name, kind, None)
         result = onnx.ValueInfoProto(name=self.output)
         graph = onnx.helper.make_graph(built.nodes, "batch", [source], [result], built.initializers)
-        model = onnx.helper.make_model(
-            graph, opset_imports=tracer.model.opset_import, ir_version=max(4, tracer.model.ir_version)
-        )
+        version = max(4, tracer.model.ir_version)  # before that, every initializer had to be an input
+        model = onnx.helper.make_model(graph, opset_imports=tracer.model.opset_import, ir_version=version)
         self.session, self.bytes = Session(model), 3 * model.ByteSize() + 4096 * len(built.nodes)
         self.rows = max(1, BATCH_BYTES // sum(trace[name].nbytes for name in built.stacked))
-        self._compare(ids, exactly=built.jumps)
+        self._compare(ids, exactly=built.jumps and runner.output not in built.noisy)
 
     def _compare(self, ids: Ints, exactly: bool) -> None:
         together, alone = self._run(ids), np.stack([self.runner.run(row[None]) for row in ids])

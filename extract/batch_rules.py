@@ -49,9 +49,10 @@ class Vectoriser(Emitter):
         super().__init__(model)
         self.trace = trace
         self.stacked = {tokens: tokens}  # each tensor that depends on the tokens: its name with the new axis
-        self.jumps = False
+        self.jumps = False  # whether any operator in JUMPS reads such a tensor
         self._fixed: dict[str, str] = {}
-        self._noisy: set[str] = set()  # tensors whose last bits may depend on the word's place in the batch
+        self._weights = {tensor.name for tensor in model.graph.initializer}
+        self.noisy: set[str] = set()  # tensors whose last bits may depend on the word's place in the batch
         self._whole: set[str] = set()  # truth values cast to floats, whose sums are exact
         self._rows = self.op("Gather", self.op("Shape", tokens), self.constant([0]))
         for node in nodes_in_order(model.graph):
@@ -71,18 +72,27 @@ class Vectoriser(Emitter):
     def _track_rounding(self, node: Node) -> None:
         """Some kernels round by an element's address. That must not reach a tie or a rounding boundary."""
         op, source, result = node.op_type, self.trace[node.input[0]], self.trace[next(filter(None, node.output))]
-        jumps = op in JUMPS and source.dtype.kind == "f" and not (op == "Cast" and result.itemsize >= source.itemsize)
-        jumps |= op == "Cast" and source.dtype.kind == "f" and result.dtype.kind != "f"
-        self.jumps |= jumps
-        noisy = any(name in self._noisy for name in node.input)
-        if noisy and jumps:
-            raise Unbatchable(node_name(node))
         if op == "Cast" and source.dtype.kind == "b":
             self._whole.update(node.output)
-        if op in ("ReduceSum", "ReduceMean") and source.dtype.kind == "f" and node.input[0] not in self._whole:
-            noisy |= (width := source.size // result.size) > 4 and width % 4 != 0
-        if noisy or op in ("Sin", "Cos", "Log", "Softplus"):
-            self._noisy.update(node.output)
+        widens = op == "Cast" and result.dtype.kind == "f" and result.itemsize >= source.itemsize
+        jumps = op in JUMPS and source.dtype.kind == "f" and not widens
+        inherited = not self.noisy.isdisjoint(node.input)
+        if inherited and jumps:
+            raise Unbatchable(node_name(node))
+        self.jumps |= jumps
+        if inherited or self._rounds_by_place(node, source, result):
+            self.noisy.update(node.output)
+
+    def _rounds_by_place(self, node: Node, source: Array, result: Array) -> bool:
+        """The kernels of onnxruntime's CPU provider that were measured to do so."""
+        if node.op_type in ("ReduceSum", "ReduceMean"):
+            width = source.size // result.size
+            return source.dtype.kind == "f" and node.input[0] not in self._whole and width > 4 and width % 4 != 0
+        if node.op_type in ("Gemm", "MatMul") and node.input[1] not in self._weights:
+            # A single row takes another path, unless the other operand is an initializer.
+            single = result.size == result.shape[-1] if result.ndim else True
+            return single and (node.op_type == "Gemm" or node.input[1] not in self.stacked)
+        return node.op_type in ("Sin", "Cos", "Log", "Softplus")
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self.trace[name].shape)
@@ -197,9 +207,8 @@ def _tile(v: Vectoriser, node: Node) -> list[str]:
 def _pad(v: Vectoriser, node: Node) -> list[str]:
     if (pads := v.value(node, 1)) is None or v.value(node, 3) is not None:
         raise Unbatchable(node_name(node))
-    return v.like(
-        node, [v.operand(node.input[0]), v.constant(np.insert(pads, [0, len(pads) // 2], 0)), *v.fixed(node, 2)]
-    )
+    widths = v.constant(np.insert(pads, [0, len(pads) // 2], 0))
+    return v.like(node, [v.operand(node.input[0]), widths, *v.fixed(node, 2)])
 
 
 def _gather(v: Vectoriser, node: Node) -> list[str]:
@@ -233,27 +242,18 @@ def _matmul(v: Vectoriser, node: Node) -> list[str]:
 def _gemm(v: Vectoriser, node: Node) -> list[str]:
     given, dtype = attributes(node), v.trace[node.output[0]].dtype
 
-    def matrix(name: str, transposed: int) -> str:
-        if not transposed:
+    def matrix(name: str, transposed: str) -> str:
+        if not given.get(transposed):
             return v.operand(name)
-        return (
-            v.op("Transpose", v.operand(name), perm=[0, 2, 1])
-            if name in v.stacked
-            else v.constant(v.trace[name].T, None)
-        )
+        if name in v.stacked:
+            return v.op("Transpose", v.operand(name), perm=[0, 2, 1])
+        return v.constant(v.trace[name].T, None)
 
-    def scaled(name: str, factor: float) -> str:
-        return name if factor == 1 else v.op("Mul", name, v.constant(factor, dtype))
+    def scaled(name: str, factor: str) -> str:
+        return name if given.get(factor, 1) == 1 else v.op("Mul", name, v.constant(given[factor], dtype))
 
-    product = v.op(
-        "MatMul", matrix(node.input[0], given.get("transA", 0)), matrix(node.input[1], given.get("transB", 0))
-    )
-    product = scaled(product, given.get("alpha", 1))
-    return [
-        v.op("Add", product, scaled(v.operand(node.input[2], 2), given.get("beta", 1)))
-        if any(node.input[2:])
-        else product
-    ]
+    product = scaled(v.op("MatMul", matrix(node.input[0], "transA"), matrix(node.input[1], "transB")), "alpha")
+    return [v.op("Add", product, scaled(v.operand(node.input[2], 2), "beta")) if any(node.input[2:]) else product]
 
 
 def _einsum(v: Vectoriser, node: Node) -> list[str]:

@@ -81,19 +81,17 @@ class _Sweep:
         self.words = Words.over(self.claim.alphabet.size, machine)
         self.pace = 0.0  # seconds for a word, at the last length with enough words to tell
         # Once there is an obstacle, nothing more is covered, but counterexamples still count.
-        self.obstacle = next(
-            (f"the {node} makes the output random" for m in self.models for node in m.random_nodes), ""
-        )
+        random = [node for model in self.models for node in model.random_nodes]
+        self.obstacle = f"the {random[0]} makes the output random" if random else ""
 
     def run(self) -> None:
         evidence, length = self.evidence, -1
         while not evidence.settled:
             length = int(max(length, evidence.covered)) + 1
-            if self.obstacle and (
-                evidence.counterexample or length > self.claim.longest or self.words.end_before(length)
-            ):
+            ended = length > self.claim.longest or self.words.end_before(length)
+            if self.obstacle and (ended or evidence.counterexample is not None):
                 raise Undecided(self.obstacle, "Correct the model, or leave such words out with --on.")
-            if self.words.end_before(length):
+            if ended:
                 self._cover(math.inf)
             elif self._check(length):
                 self._cover(length)
@@ -144,6 +142,5 @@ class _Sweep:
             raise Undecided(self.obstacle or f"words of {last:,} letters are too long to try them all", REMEDY)
         count = sum(map(self.words.count, range(length, last + 1)))
         if count > MOST_WORDS or (count - done) * self.pace > self.budget.remaining:
-            raise Undecided(
-                self.obstacle or f"there are too many words of length {last} to try them all in time", REMEDY
-            )
+            cause = f"there are too many words of length {last} to try them all in time"
+            raise Undecided(self.obstacle or cause, REMEDY)
