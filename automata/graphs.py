@@ -147,3 +147,29 @@ def settle(maps: Ints) -> Ints:
     for _ in range(maps.shape[-1].bit_length()):
         maps = np.take_along_axis(maps, maps, -1)
     return maps
+
+
+def distances(table: Ints, source: int, budget: Budget) -> Ints:
+    """The length of a shortest word from `source` to each node, or -1."""
+    distance = np.full(len(table), -1)
+    frontier, length = np.array([source]), 0
+    while len(frontier):
+        budget.check()
+        distance[frontier], length = length, length + 1
+        targets = table[frontier].ravel()
+        frontier = np.unique(targets[(targets >= 0) & (distance[targets] < 0)])
+    return distance
+
+
+def reachability(delta: Ints, component: Ints, budget: Budget) -> Bools:
+    """Entry (p, q) is whether some word, perhaps empty, leads from p to q."""
+    import networkx as nx
+
+    condensed = nx.DiGraph()
+    sources, targets = np.repeat(component, delta.shape[1]), component[delta].ravel()
+    condensed.add_edges_from(np.column_stack([sources, targets])[sources != targets].tolist())
+    reaches: Bools = component[:, None] == component
+    for name in reversed(list(nx.topological_sort(condensed))):
+        budget.check()
+        reaches[name] |= reaches[list(condensed[name])].any(0)
+    return reaches[component]

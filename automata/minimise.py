@@ -34,6 +34,12 @@ def minimise(machine: Moore, budget: Budget = UNLIMITED) -> Moore:
     return Moore(machine.symbols, number[quotient[order]], machine.labels[member[order]])
 
 
+def arcs_by_target(delta: Ints) -> tuple[memoryview, memoryview]:
+    """`arcs[first[q] : first[q + 1]]` are the transitions into q, each as source * letters + letter."""
+    first = np.append(0, np.bincount(delta.ravel(), minlength=len(delta)).cumsum())
+    return np.argsort(delta, axis=None).data, first.data
+
+
 def _slices(delta: Ints, budget: Budget) -> Iterator[slice]:
     rows = max(1, _CELLS // max(1, delta.shape[1]))
     for at in range(0, len(delta), rows):
@@ -97,8 +103,7 @@ def _is_congruence(delta: Ints, colours: Ints, block: Ints, budget: Budget) -> b
 def _hopcroft(delta: Ints, initial: Ints, budget: Budget) -> Ints:
     """Hopcroft (1971), with a splitter standing for all letters. The smaller half of a split gets the new number."""
     letters = delta.shape[1]
-    arcs = np.argsort(delta, axis=None).data  # source * letters + letter, by target
-    first = np.append(0, np.bincount(delta.ravel(), minlength=len(delta)).cumsum()).data
+    arcs, first = arcs_by_target(delta)
     block: list[int] = initial.tolist()
     members: list[set[int]] = [set() for _ in range(max(block) + 1)]
     for state, b in enumerate(block):

@@ -1,0 +1,125 @@
+"""Which classes of regular languages a machine's language is in, with a witness for each that it is not in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from starfree.automata.classes import c_rasp, first_order, local, piecewise
+from starfree.automata.classes.consequences import circuit_class, consequences
+from starfree.automata.classes.subject import Subject
+from starfree.automata.classes.witness import Witness
+from starfree.automata.moore import Moore
+from starfree.base.arrays import distinct_rows
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError, Undecided
+
+__all__ = ["CLASSES", "Classification", "Membership", "before_last_letter", "classify", "membership"]
+
+
+class _Rule(NamedTuple):
+    test: Callable[[Subject], Witness | None]
+    superclass: str | None = None  # its "no" is inherited
+    subclass: str | None = None  # its "yes" is inherited
+    presumes_superclass: bool = True  # otherwise the test is tried even so, for a more direct witness
+
+
+# Tests on the automaton come before those on the monoid, so that a timeout costs the fewest answers.
+_RULES = {
+    "partially-ordered": _Rule(piecewise.partially_ordered),
+    "piecewise-testable": _Rule(piecewise.piecewise_testable, "partially-ordered"),
+    "star-free": _Rule(first_order.star_free, subclass="partially-ordered"),
+    "c-rasp": _Rule(c_rasp.c_rasp, "star-free", "partially-ordered"),
+    "strictly-piecewise": _Rule(piecewise.strictly_piecewise, "piecewise-testable", presumes_superclass=False),
+    "locally-testable": _Rule(local.locally_testable, "star-free"),
+    "strictly-local": _Rule(local.strictly_local, "locally-testable", presumes_superclass=False),
+    "fo2": _Rule(first_order.two_variables, "star-free", "partially-ordered"),
+    "fo-mod-predicates": _Rule(first_order.modular_predicates, subclass="star-free"),
+    "fo-mod-quantifiers": _Rule(first_order.modular_quantifiers, subclass="fo-mod-predicates"),
+    "locally-threshold-testable": _Rule(local.locally_threshold_testable, "star-free", "locally-testable"),
+}
+CLASSES = (
+    *("star-free", "fo-mod-predicates", "fo-mod-quantifiers", "c-rasp"),
+    *("fo2", "partially-ordered", "piecewise-testable", "strictly-piecewise"),
+    *("locally-threshold-testable", "locally-testable", "strictly-local"),
+)
+
+
+class Membership(NamedTuple):
+    """`member` is None if the question was left open. `reason` is then the limit, and for False the witness."""
+
+    member: bool | None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Classification:
+    """`dataclasses.asdict` makes it ready for JSON. None stands for an answer that is past a limit."""
+
+    states: int  # of the minimal complete automaton
+    monoid_size: int | None
+    classes: Mapping[str, bool | None]
+    witnesses: Mapping[str, str]  # for each class that it is not in
+    undecided: Mapping[str, str]  # the limit behind each None
+    circuit_class: str | None
+    consequences: tuple[str, ...]
+
+
+def classify(machine: Moore, judges_empty: bool, budget: Budget) -> Classification:
+    """If the empty word is not judged, sizes count it as rejected, and either choice may put it in a class."""
+    subject, known = Subject(machine, judges_empty, budget), dict[str, Membership]()
+    ordered = membership(before_last_letter(subject.machine), "partially-ordered", True, budget).member
+    for name in _RULES:
+        _decide(subject, name, known)
+    classes = {name: known[name].member for name in CLASSES}
+    witnesses = {name: known[name].reason for name in CLASSES if classes[name] is False}
+    undecided = {name: known[name].reason for name in CLASSES if classes[name] is None}
+    try:
+        size = len(subject.monoid)
+    except Undecided as error:
+        size, undecided["monoid_size"] = None, error.cause
+    return Classification(
+        subject.machine.states,
+        size,
+        classes,
+        witnesses,
+        undecided,
+        circuit_class(classes),
+        consequences(classes, ordered),
+    )
+
+
+def membership(machine: Moore, name: str, judges_empty: bool, budget: Budget) -> Membership:
+    """One answer of `classify`, at the cost of that answer alone."""
+    if name not in _RULES:
+        raise InputError(f"there is no class named {name!r}", f"The classes are {', '.join(CLASSES)}.")
+    return _decide(Subject(machine, judges_empty, budget), name, {})
+
+
+def before_last_letter(machine: Moore) -> Moore:
+    """What a model must know before it sees the last letter: each word is labelled by the labels of all its
+    one-letter extensions. A model that is read at the last letter needs only this machine to be in its class.
+    """
+    return Moore(machine.symbols, machine.delta, distinct_rows(machine.labels[machine.delta])[1])
+
+
+def _decide(subject: Subject, name: str, known: dict[str, Membership]) -> Membership:
+    if name not in known:
+        known[name] = _apply(subject, _RULES[name], known)
+    return known[name]
+
+
+def _apply(subject: Subject, rule: _Rule, known: dict[str, Membership]) -> Membership:
+    if rule.subclass and _decide(subject, rule.subclass, known).member:
+        return Membership(True)
+    outer = _decide(subject, rule.superclass, known) if rule.superclass else Membership(True)
+    if outer.member or not rule.presumes_superclass:
+        try:
+            witness = rule.test(subject)
+        except Undecided as error:
+            if outer.member is not False:
+                return Membership(None, error.cause)
+        else:
+            return Membership(False, witness.reason) if witness else Membership(True)
+    return outer

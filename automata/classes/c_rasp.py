@@ -1,0 +1,72 @@
+"""C-RASP: the languages that counting over prefixes can define (Yang et al., arXiv 2608.13433)."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from fractions import Fraction
+
+import numpy as np
+
+from starfree.automata.classes.subject import Subject
+from starfree.automata.classes.witness import Witness, round_trip
+from starfree.base.budget import Budget
+
+_Form = dict[int, int | Fraction]  # a linear combination of free unknowns, without zero coefficients
+
+
+def c_rasp(subject: Subject) -> Witness | None:
+    """None for a member: one whose components fall into single states when split by counts, again and again.
+
+    A count gives a weight to each pair of a block and a letter, such that every state has a potential and every
+    arc inside a component adds its weight to it. States stay together if every count gives them equal potentials.
+    """
+    source, letter = np.nonzero(subject.cycles >= 0)
+    arcs = list(zip(source.tolist(), letter.tolist(), subject.cycles[source, letter].tolist(), strict=True))
+    block: list[int] = subject.component.tolist()
+    while len(sizes := Counter(block)) < len(block):
+        potentials = _Potentials(len(block))
+        potentials.solve((((block[p], a), p, q) for p, a, q in arcs), subject.budget)
+        least: dict[Hashable, int] = {}
+        block = [least.setdefault((b, frozenset(potentials.of[q].items())), q) for q, b in enumerate(block)]
+        if len(least) == len(sizes):
+            state = next(q for q, b in enumerate(block) if b != q)
+            cause = "no count over prefixes tells two states of a cycle apart"
+            return round_trip(subject.machine, cause, block[state], state, subject.budget)
+    return None
+
+
+class _Potentials:
+    """Exact sparse Gaussian elimination. At first each state's potential is an unknown of its own."""
+
+    def __init__(self, states: int) -> None:
+        self.of: list[_Form] = [{state: 1} for state in range(states)]
+        self._users = [{state} for state in range(states)]  # of each unknown
+
+    def solve(self, arcs: Iterable[tuple[Hashable, int, int]], budget: Budget) -> None:
+        """Make arcs of the same kind climb by the same amount."""
+        first: dict[Hashable, tuple[int, int]] = {}
+        for kind, source, target in arcs:
+            budget.check()
+            p, q = first.setdefault(kind, (source, target))
+            total: _Form = defaultdict(int)
+            for state, sign in ((target, 1), (source, -1), (q, -1), (p, 1)):
+                for unknown, coefficient in self.of[state].items():
+                    total[unknown] += sign * coefficient
+            if zero := {unknown: coefficient for unknown, coefficient in total.items() if coefficient}:
+                self._eliminate(zero)
+
+    def _eliminate(self, zero: _Form) -> None:
+        """A pivot of 1 or -1 keeps to integers, and one with few users keeps the forms sparse."""
+        pivot = min(zero, key=lambda unknown: (abs(zero[unknown]) != 1, len(self._users[unknown])))
+        inverse = zero[pivot] if abs(zero[pivot]) == 1 else 1 / Fraction(zero[pivot])
+        for state in list(self._users[pivot]):
+            form = self.of[state]
+            factor = form[pivot] * inverse
+            for unknown, coefficient in zero.items():
+                form[unknown] = form.get(unknown, 0) - factor * coefficient
+                if form[unknown]:
+                    self._users[unknown].add(state)
+                else:
+                    del form[unknown]
+                    self._users[unknown].discard(state)
