@@ -6,9 +6,13 @@ import random
 import numpy as np
 
 from starfree.automata.alphabet import Alphabet
+from starfree.base.budget import UNLIMITED
 from starfree.logic import program as p
 from starfree.logic.language import Programmed
+from starfree.logic.read import parse_logic
 from starfree.verify.claim import Claim
+
+AB = Alphabet(("a", "b"))
 
 
 class Builder:
@@ -70,13 +74,14 @@ class Builder:
         )
 
 
-def random_program(rng, alphabet, size=5, labels=2, frames=True):
-    builder = Builder(rng, alphabet, backwards=rng.choice([0, 0.3, 0.7, 1]))
+def random_program(rng, alphabet, size=5, labels=2, backwards=None):
+    """`backwards` is the share of variables that look right."""
+    builder = Builder(rng, alphabet, rng.choice([0, 0.3, 0.7, 1]) if backwards is None else backwards)
     for _ in range(size):
         builder.grow()
     output = builder.map([builder.values[-1], builder.values[-2], builder.value()], labels)
     prefix, suffix = (
-        tuple(alphabet.size + rng.randrange(2) for _ in range(rng.choice([0, 0, 1, 2]) * frames)) for _ in range(2)
+        tuple(alphabet.size + rng.randrange(2) for _ in range(rng.choice([0, 0, 1, 2]))) for _ in range(2)
     )
     return p.Program(alphabet, output, rng.random() < 0.5, prefix, suffix)
 
@@ -94,7 +99,7 @@ def needle(rng, program):
 def random_claim(seed):
     """Some of these hold, some fail at once, and some fail only on longer words."""
     rng = random.Random(seed)
-    alphabet = rng.choice([Alphabet(("a", "b")), Alphabet(("a", "b", "c")), Alphabet(("p", "q"), propositional=True)])
+    alphabet = rng.choice([AB, Alphabet(("a", "b", "c")), Alphabet(("p", "q"), propositional=True)])
     first = random_program(rng, alphabet, rng.randint(2, 6), labels=rng.choice([2, 2, 3]))
     second = needle(rng, first) if rng.random() < 0.7 else random_program(rng, alphabet, 3)
     operands = [Programmed("first", first), Programmed("second", second)]
@@ -116,3 +121,16 @@ def shortest_violation(claim, longest):
         if claim.violated([language.label_all(words) for language in claim.languages]).any():
             return length
     return None
+
+
+def ltl(text, alphabet=AB):
+    return parse_logic(text, "ltl", text).language(alphabet, UNLIMITED)
+
+
+def random_formula(rng, depth):
+    if not depth or rng.random() < 0.1:
+        return rng.choice("ab")
+    if rng.random() < 0.5:
+        return f"{rng.choice(['!', 'X', 'WX', 'F', 'G', 'Y', 'WY', 'O', 'H'])} ({random_formula(rng, depth - 1)})"
+    op = rng.choice(["U", "R", "W", "S", "&", "|", "<->"])
+    return f"({random_formula(rng, depth - 1)}) {op} ({random_formula(rng, depth - 1)})"

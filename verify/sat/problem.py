@@ -12,6 +12,7 @@ from starfree.base.budget import Budget
 from starfree.logic.aig import FALSE, check_wires
 from starfree.logic.circuit import Circuit, better_reversed, look_up
 from starfree.logic.program import Program
+from starfree.logic.simulate import as_rows, simulate
 from starfree.verify.claim import Claim
 
 
@@ -23,3 +24,8 @@ def claim_to_circuit(claim: Claim, programs: Sequence[Program], budget: Budget) 
     verdicts = dict(zip(rows, claim.violated(list(np.array(rows).T)).tolist(), strict=True))
     violated = look_up(circuit.aig, circuit.labels, verdicts, budget).get(True, FALSE)
     return circuit, circuit.aig.both(circuit.end, circuit.aig.either(violated, circuit.missing))
+
+
+def fails_on_empty_word(claim: Claim, programs: Sequence[Program]) -> bool:
+    """The one word that the circuit does not spell."""
+    return claim.shortest == 0 and bool(claim.violated([simulate(program, as_rows([()])) for program in programs])[0])

@@ -11,12 +11,12 @@ from starfree.automata.alphabet import Word
 from starfree.base.arrays import Array
 from starfree.base.budget import Budget
 from starfree.logic.program import Program
-from starfree.logic.simulate import as_rows, simulate
+from starfree.logic.simulate import as_rows
 from starfree.verify.claim import Claim
 from starfree.verify.sat.bmc import Bmc
 from starfree.verify.sat.cnf import Cnf
 from starfree.verify.sat.ic3 import Cube, Ic3
-from starfree.verify.sat.problem import claim_to_circuit
+from starfree.verify.sat.problem import claim_to_circuit, fails_on_empty_word
 from starfree.verify.sat.sampling import Sampler
 
 BMC_SHARE = 0.3  # of the time; IC3 has the rest
@@ -41,7 +41,7 @@ class Prover:
 
     def search(self) -> Iterator[Word | None]:
         """Work in slices until `covered` reaches `longest`. Yields the counterexamples that it meets."""
-        if self.claim.shortest == 0 and self.claim.violated([simulate(p, as_rows([()])) for p in self.programs])[0]:
+        if fails_on_empty_word(self.claim, self.programs):
             yield ()
             return
         self.covered = 0

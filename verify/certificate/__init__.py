@@ -1,0 +1,1 @@
+"""Certificates: proofs written down, and a small checker for them."""
