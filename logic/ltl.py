@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 PAST = frozenset({"Y", "WY", "O", "H", "S"})
 FUTURE = frozenset({"X", "WX", "F", "G", "U", "R", "W"})
+LEFTWARDS, RIGHTWARDS = ("Y", "O", "S"), ("X", "F", "U")  # the temporal operators that `to_core` leaves
 UNARY = frozenset({"!", "X", "WX", "F", "G", "Y", "WY", "O", "H"})
 BINARY = frozenset({"U", "R", "W", "S", "&", "|", "->", "<->"})
 
@@ -137,11 +138,7 @@ def read_at(formula: Formula, last: bool) -> Formula:
     """A formula that, read where the convention says, is `formula` at the last or the first position."""
     if formula.read_last == last or formula is TRUE or formula is FALSE:
         return formula
-    if not last:
-        return make("G", make("|", make("Y", TRUE), formula))
-    if formula.has_future:
-        return make("F", make("G", formula))
-    return make("S", FALSE, formula)
+    return make("F", make("G", formula)) if last else make("G", make("|", make("Y", TRUE), formula))
 
 
 _DUAL = {"WX": "X", "G": "F", "WY": "Y", "H": "O", "R": "U"}

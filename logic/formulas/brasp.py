@@ -15,7 +15,7 @@ from starfree.automata.alphabet import Alphabet
 from starfree.base.arrays import Array, Floats, Ints, Numbering
 from starfree.logic import program as p
 from starfree.logic.formulas.ltl_to_program import Lowering
-from starfree.logic.ltl import TRUE, Formula, fold, make, negate, subformulas
+from starfree.logic.ltl import LEFTWARDS, RIGHTWARDS, TRUE, Formula, fold, make, negate, subformulas
 
 _CONNECTIVES: dict[str, Callable[..., Array]] = {
     "!": np.logical_not,
@@ -52,7 +52,7 @@ class Brasp:
             self.heads[found, picked] = head
             return found, picked
         score, value = substitute(head.score, head.at_key), substitute(head.value, head.at_key)
-        step, once, since = "XFU" if head.rightwards else "YOS"
+        step, once, since = RIGHTWARDS if head.rightwards else LEFTWARDS
         found, hit = fold(once, score), fold("&", score, value)
         if head.nearest:
             picked = fold(since, negate(score), hit)

@@ -82,7 +82,8 @@ def _conjuncts(quantifier: Fo, here: dict[Fo, Formula]) -> _Conjuncts | None:
         elif part.op == ("&" if positive else "|"):
             stack += [(arg, positive) for arg in reversed(part.args)]
         elif part.op == "after" and y in part.variables:
-            before, after, gap = (*part.variables, part.gap) if positive else (*part.variables[::-1], 1 - part.gap)
+            before, after = part.variables if positive else part.variables[::-1]
+            gap = part.gap if positive else 1 - part.gap
             x = before if after == y else after
             low, high = found.offsets[x]
             found.offsets[x] = (max(low, gap), high) if after == y else (low, min(high, -gap))

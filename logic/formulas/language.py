@@ -8,7 +8,7 @@ from starfree.base.budget import Budget
 from starfree.logic.formulas.ltl_to_moore import ltl_to_moore
 from starfree.logic.formulas.ltl_to_program import Lowering
 from starfree.logic.language import Programmed
-from starfree.logic.ltl import Formula, subformulas
+from starfree.logic.ltl import Formula, subformulas, to_core
 from starfree.logic.program import Program
 
 
@@ -20,6 +20,10 @@ class FormulaLanguage(Programmed):
         self.formula, self.read_last = formula, read_last
         self.periodic = any(part.op == "mod" for part in subformulas(formula))
         self._machine: Moore | None = None
+
+    def same_as(self, other: FormulaLanguage) -> bool:
+        """Whether the two are one formula, spelled differently at most."""
+        return self.read_last == other.read_last and to_core(self.formula) is to_core(other.formula)
 
     def automaton(self, budget: Budget) -> Moore:
         if self._machine is None:

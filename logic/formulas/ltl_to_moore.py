@@ -18,9 +18,9 @@ from starfree.base.budget import Budget
 from starfree.logic.formulas.bdd import NO, YES, Diagrams
 from starfree.logic.formulas.symbolic import Frontier, Symbolic, combine, reduce, relabel
 from starfree.logic.formulas.symbolic_to_moore import Tabulation
-from starfree.logic.ltl import TRUE, Formula, operands, subformulas, to_core
+from starfree.logic.ltl import LEFTWARDS, RIGHTWARDS, TRUE, Formula, operands, subformulas, to_core
 
-_LISTED_ATOMS = 8  # with more propositions than this, the machine's letters are classes of letters
+LISTED_ATOMS = 8  # with more propositions than this, the machine's letters are classes of letters
 _CONNECTIVES = {"&": operator.and_, "|": operator.or_, "<->": operator.eq}
 
 
@@ -42,7 +42,7 @@ def ltl_to_moore(formula: Formula, read_last: bool, alphabet: Alphabet, budget: 
     if not alphabet.propositional:
         numbers = {symbol: k + 1 for k, symbol in enumerate(symbols)}
         listed = table.on_letters(alphabet.symbols, [numbers.get(symbol, 0) for symbol in alphabet.symbols])
-    elif len(alphabet.symbols) <= _LISTED_ATOMS:
+    elif len(alphabet.symbols) <= LISTED_ATOMS:
         bits, letters = [alphabet.index(symbol) for symbol in symbols], range(alphabet.size)
         codes = [sum((letter >> bit & 1) << k for k, bit in enumerate(bits)) for letter in letters]
         listed = table.on_letters(tuple(alphabet.show((letter,)) for letter in letters), codes)
@@ -89,10 +89,8 @@ class _Translation:
 
     def _unfold(self, formula: Formula) -> Symbolic:
         store, parts = self.store, subformulas(formula)
-        owed = [part.args[0] if part.op == "X" else part for part in parts if part.op in ("X", "F", "U")]
-        kept = list(
-            dict.fromkeys(part.args[0] if part.op == "Y" else part for part in parts if part.op in ("Y", "O", "S"))
-        )
+        owed = [part.args[0] if part.op == "X" else part for part in parts if part.op in RIGHTWARDS]
+        kept = list(dict.fromkeys(part.args[0] if part.op == "Y" else part for part in parts if part.op in LEFTWARDS))
         step = _Step(store, self.atoms, parts, {f: self.width + k for k, f in enumerate(reversed([*owed, formula]))})
 
         # A state is the goal, then the values of `kept`. The goal of a formula read last is not set until it is sure.

@@ -6,7 +6,7 @@ from starfree.logic.formulas.layout import LOOSEST, Text, infix, plan, prefix, w
 from starfree.logic.formulas.read_fo import FO
 from starfree.logic.ltl import PAST, Formula, congruence
 
-_FRESH = {"x": "yz", "y": "zx", "z": "xy", "first": "xy", "last": "xy"}
+_FRESH = {"x": ("y", "z"), "y": ("z", "x"), "z": ("x", "y"), "first": ("x", "y"), "last": ("x", "y")}
 
 
 def fo_text(formula: Formula, read_last: bool) -> str:

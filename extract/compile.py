@@ -1,0 +1,162 @@
+"""An LTL formula as a hard-attention transformer in ONNX (Yang, Chiang and Angluin 2024).
+
+Each channel of the residual stream holds one bit. A temporal operator is a head, and a conjunction of literals is a
+ReLU unit. Every weight is a small integer, so float32 arithmetic is exact at every length.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import onnx
+
+from starfree.automata.alphabet import Alphabet
+from starfree.base import limits
+from starfree.base.arrays import Array
+from starfree.base.errors import InputError, LimitReached
+from starfree.extract.compile_plan import Bit, Conjunction, Embedded, Head, Unit, plan_units
+from starfree.extract.description import METADATA_KEY, Description
+from starfree.extract.emit import Emitter
+from starfree.logic.ltl import Formula
+
+OPSET, IR_VERSION = 17, 8
+_MASKED = -1e9  # scores are 0 or 1
+
+
+def compile_formula(formula: Formula, alphabet: Alphabet, accepts_empty: bool = False) -> onnx.ModelProto:
+    """Token k is symbol k, and the next id is the BOS token that precedes every word."""
+    check_tokens(alphabet)
+    units, output = plan_units(formula, alphabet, accepts_empty)
+    model = onnx.helper.make_model(
+        onnx.GraphProto(name="transformer"),
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="starfree",
+    )
+    writer = _Writer(Emitter(model), units, output)
+    writer.write(alphabet.size + 1)
+    model.graph.node.extend(writer.emit.nodes)
+    model.graph.initializer.extend(writer.emit.initializers)
+    declare = onnx.helper.make_tensor_value_info
+    model.graph.input.append(declare("tokens", onnx.TensorProto.INT64, ["batch", "length"]))
+    model.graph.output.append(declare("logits", onnx.TensorProto.FLOAT, ["batch", "length", 2]))
+
+    tokens = {symbol: k for k, symbol in enumerate(alphabet.symbols)}
+    about = Description(tokens, (alphabet.size,), position="last" if formula.read_last else "first", accept=1)
+    onnx.helper.set_model_props(model, {METADATA_KEY: about.to_toml()})
+    return model
+
+
+def check_tokens(alphabet: Alphabet) -> None:
+    if alphabet.propositional:
+        raise InputError("a transformer reads one token at a time, not sets of propositions", "Drop --propositions.")
+    if not alphabet.symbols:
+        raise InputError("the language has no symbols", "List them with --alphabet.")
+
+
+def _allocate(stages: dict[int, list[Unit]], output: Unit) -> tuple[dict[Unit, int], dict[int, list[Unit]]]:
+    """Each unit's channel, and the units whose channels each feed-forward stage clears for reuse.
+
+    Clearing keeps the model narrow, and leaves fewer distinct activations for a proof to go through.
+    """
+    last_use = {bit.unit: stage for stage in sorted(stages) for unit in stages[stage] for bit in unit.inputs}
+    cleared: dict[int, list[Unit]] = defaultdict(list)
+    for unit, stage in last_use.items():
+        if unit is not output and stage | 1 <= max(stages):
+            cleared[stage | 1].append(unit)
+    channel: dict[Unit, int] = {}
+    free: list[int] = []
+    width = 0
+    for stage in range(-1, max(stages) + 1):
+        for unit in cleared[stage]:
+            heapq.heappush(free, channel[unit])
+        for unit in stages.get(stage, ()):
+            channel[unit] = heapq.heappop(free) if free else width
+            width = max(width, channel[unit] + 1)
+    return channel, cleared
+
+
+class _Writer:
+    def __init__(self, emit: Emitter, units: list[Unit], output: Bit) -> None:
+        self.emit, self.output = emit, output
+        self.stages: dict[int, list[Unit]] = defaultdict(list)
+        for unit in units:
+            self.stages[unit.stage].append(unit)
+        self.channel, self.cleared = _allocate(self.stages, output.unit)
+        self.width = max(self.channel.values()) + 1
+        if 24 * self.width * len(units) > limits.MODEL_BYTES:
+            raise LimitReached(f"the model would pass the limit of {limits.MODEL_BYTES:,} bytes")
+        self._masks: dict[tuple[bool, bool], tuple[str, str]] = {}
+
+    def write(self, vocabulary: int) -> None:
+        embedding = np.zeros((vocabulary, self.width))
+        for unit in self.stages[-1]:
+            assert isinstance(unit, Embedded)
+            embedding[:, self.channel[unit]] = unit.by_token
+        x = self.emit.op("Gather", self._weights(embedding), "tokens")
+        for stage in range(max(self.stages) + 1):
+            units = self.stages[stage]
+            if heads := [unit for unit in units if isinstance(unit, Head)]:
+                x = self.emit.op("Add", x, self._attention(x, heads))
+            elif units or self.cleared[stage]:
+                gates = [unit for unit in units if isinstance(unit, Conjunction)]
+                x = self.emit.op("Add", x, self._feed_forward(x, gates, self.cleared[stage]))
+        self._linear(x, [self._sum([~self.output]), self._sum([self.output])])
+        self.emit.nodes[-1].output[0] = "logits"
+
+    def _weights(self, values: Array | float) -> str:
+        return self.emit.constant(values, np.float32)
+
+    def _sum(self, bits: Iterable[Bit], constant: int = 0) -> Array:
+        """The weights, and then the bias, of the sum of some bits and a constant."""
+        row = np.zeros(self.width + 1)
+        row[-1] = constant
+        for bit in bits:
+            row[self.channel[bit.unit]] += -1 if bit.negated else 1
+            row[-1] += bit.negated
+        return row
+
+    def _linear(self, x: str, sums: list[Array]) -> str:
+        matrix = np.stack(sums, 1)
+        return self.emit.op("Add", self.emit.op("MatMul", x, self._weights(matrix[:-1])), self._weights(matrix[-1]))
+
+    def _into_stream(self, y: str, added: Iterable[Unit], removed: Iterable[Unit] = ()) -> str:
+        rows = [self._sum([Bit(unit)]) for unit in added] + [0 - self._sum([Bit(unit)]) for unit in removed]
+        return self.emit.op("MatMul", y, self._weights(np.stack(rows)[:, :-1]))
+
+    def _feed_forward(self, x: str, gates: list[Conjunction], cleared: list[Unit]) -> str:
+        sums = [self._sum(gate.inputs, 1 - len(gate.inputs)) for gate in gates]
+        hidden = self._linear(x, sums + [self._sum([Bit(unit)]) for unit in cleared])
+        return self._into_stream(self.emit.op("Relu", hidden), gates, cleared)
+
+    def _attention(self, x: str, heads: list[Head]) -> str:
+        picked = [self._head(x, head) for head in heads]
+        return self._into_stream(self.emit.op("Concat", *picked, axis=2) if picked[1:] else picked[0], heads)
+
+    def _head(self, x: str, head: Head) -> str:
+        op = self.emit.op
+        query = self._linear(x, [self._sum([], 1)])
+        key, value = (self._linear(x, [self._sum(bits)]) for bits in (head.inputs[1:], head.inputs[:1]))
+        visible, sees_any = self._mask(head.rightwards, head.strict)
+        scores = op("Where", visible, op("MatMul", query, op("Transpose", key, perm=[0, 2, 1])), self._weights(_MASKED))
+        nearest = op("ArgMax", scores, axis=2, keepdims=1, select_last_index=int(not head.rightwards))
+        picked = op("GatherElements", value, nearest, axis=1)
+        return op("Mul", picked, sees_any) if head.strict else picked
+
+    def _mask(self, rightwards: bool, strict: bool) -> tuple[str, str]:
+        """Which keys each query sees; and for a strict mask, 1 for the queries that see any."""
+        op, integer = self.emit.op, self.emit.constant
+        if (rightwards, strict) not in self._masks:
+            length = op("Gather", op("Shape", "tokens"), integer(1))
+            positions = op("Range", integer(0), length, integer(1))
+            i, j = (op("Unsqueeze", positions, integer([axis])) for axis in (1, 0))
+            order = ("Greater" if rightwards else "Less") + ("" if strict else "OrEqual")
+            sees_any = ""
+            if strict:
+                far_end = op("Sub", length, integer(1)) if rightwards else integer(0)
+                sees_any = op("Cast", op(order, far_end, i), to=onnx.TensorProto.FLOAT)
+            self._masks[rightwards, strict] = op(order, j, i), sees_any
+        return self._masks[rightwards, strict]

@@ -1,0 +1,213 @@
+"""A past formula for any counter-free DFA, by a cascade of resets (Zeiger's proof of the Krohn-Rhodes theorem).
+
+A run enters each strongly connected component at most once, so the components are described one after another.
+One that is a single state needs only "since it was entered", which settles partially ordered automata.
+
+In a larger component we keep, for each position, a set known to contain the state, and for each such set a formula
+that says where it is the one kept. At first there is only the whole component. Each round takes a family of largest
+sets that letters map onto each other. With no counter those maps agree, so the sets can be treated as one. A letter
+that leads into the family without covering a set narrows the state down to a tile, and one `S` for each tile
+remembers it while letters merely move it around. The rounds end when every set is a single state. Where letters
+always narrow the set, as in a local language, no `S` is needed and only `Y` is left.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import networkx as nx
+
+from starfree.base import limits
+from starfree.base.budget import Budget
+from starfree.base.errors import LimitReached, Undecided
+from starfree.logic.formulas.target import Target
+from starfree.logic.ltl import FALSE, TRUE, Formula, any_of, fold, negate
+
+States = frozenset[int]
+Arcs = dict[tuple[States, States], int]  # the columns on which one kept set may follow another
+
+
+class HasCounter(Undecided):
+    """The construction met a word that permutes states."""
+
+
+def moore_to_ltl(target: Target, budget: Budget, coarse: bool = True) -> Formula:
+    """True at the last position of exactly the accepted words. `coarse` uses the fewest, largest tiles."""
+    delta = target.delta.tolist()
+    start = len(delta)  # a copy of state 0 that is never returned to
+    delta.append(delta[0])
+    graph = nx.DiGraph((q, r) for q, row in enumerate(delta) for r in row if r >= 0)
+    parts = nx.condensation(graph.subgraph(nx.descendants(graph, start)).copy())
+
+    now: dict[int, Formula] = {}
+    before = {start: negate(fold("Y", TRUE))}
+    for part in nx.topological_sort(parts):
+        states = frozenset(parts.nodes[part]["members"])
+        sources = {p: before[p] for q in sorted(states) for p in graph.predecessors(q) if p in before}
+        found = _Cascade(target, delta, states, sources, budget).solve(coarse)
+        now |= found
+        before |= {q: fold("Y", formula) for q, formula in found.items()}
+
+    # Describe the side that has a sink, if either does: that formula is "something happened once".
+    final = max(now, key=lambda q: set(delta[q]) <= {q, -1})
+    verdict = target.accepting[final]
+    reached = any_of(formula for q, formula in now.items() if target.accepting[q] == verdict)
+    return reached if verdict else negate(reached)
+
+
+class _Cascade:
+    """One component. The formulas in `kept` are false before it is entered, and arbitrary once it has been left."""
+
+    def __init__(
+        self, target: Target, delta: list[list[int]], states: States, sources: dict[int, Formula], budget: Budget
+    ) -> None:
+        self.target, self.delta, self.states, self.budget = target, delta, states, budget
+        self.sources = {frozenset([p]): formula for p, formula in sources.items()}
+        self._images: dict[States, dict[States, int]] = {}
+        self.arcs: Arcs = {(p, states): self._leading_in(p) for p in [*self.sources, states] if self._leading_in(p)}
+        self.entered = any_of(fold("&", was, self._guard(p, self._leading_in(p))) for p, was in self.sources.items())
+        self.kept = {states: fold("O", self.entered)}
+
+    def solve(self, coarse: bool) -> dict[int, Formula]:
+        """For each state, the formula that holds exactly where the run is in it."""
+        if len(self.states) == 1:
+            return {min(self.states): fold("S", self._guard(self.states, self._leading_in(self.states)), self.entered)}
+        while (largest := max(map(len, self.kept))) > 1:
+            self.budget.report(f"building a formula: sets of up to {largest:,} states, {len(self.kept):,} sets")
+            if len(self.arcs) > limits.STATES:
+                raise LimitReached(f"a formula grew past the limit of {limits.STATES:,} cases")
+            onto = nx.DiGraph()
+            onto.add_nodes_from(p for p in self.kept if len(p) == largest)
+            onto.add_edges_from((p, r) for p, r in self.arcs if p in onto and r in onto and self._onto(p, r))
+            families = nx.condensation(onto)
+            for family in nx.topological_sort(families):
+                self._refine(sorted(families.nodes[family]["members"], key=sorted), coarse)
+        left = any_of(fold("&", self._was(p), self._guard(p, ~self._leading_in(p))) for p in self.kept)
+        inside = negate(fold("O", left))
+        return {min(p): fold("&", formula, inside) for p, formula in self.kept.items()}
+
+    def images(self, p: States) -> dict[States, int]:
+        """The non-empty images of a set within the component, and the columns that give each."""
+        if p not in self._images:
+            found: dict[States, int] = defaultdict(int)
+            for column, targets in enumerate(zip(*(self.delta[q] for q in p), strict=True)):
+                if image := self.states.intersection(targets):
+                    found[image] |= 1 << column
+            self._images[p] = dict(found)
+        return self._images[p]
+
+    def _leading_in(self, p: States) -> int:
+        return sum(self.images(p).values())
+
+    def _onto(self, p: States, r: States) -> int:
+        return self.arcs[p, r] & self.images(p).get(r, 0)
+
+    def _was(self, p: States) -> Formula:
+        return self.sources[p] if p in self.sources else fold("Y", self.kept[p])
+
+    def _guard(self, p: States, columns: int) -> Formula:
+        """Exact for the letters that can follow the single state in `p`."""
+        possible = sum(1 << column for column, r in enumerate(self.delta[min(p)]) if r >= 0)
+        return self.target.guard(columns & possible, ~columns & possible)
+
+    def _align(self, family: list[States], moves: Arcs) -> dict[States, dict[int, int]]:
+        """For each set of the family, the state of its first set that each of its states stands for."""
+        names, queue = {family[0]: {q: q for q in family[0]}}, [family[0]]
+        leaving: dict[States, list[tuple[States, int]]] = defaultdict(list)
+        for (p, r), columns in moves.items():
+            leaving[p] += [(r, column) for column in range(self.target.columns) if columns >> column & 1]
+        for p in queue:
+            for r, column in leaving[p]:
+                moved = {self.delta[q][column]: name for q, name in names[p].items()}
+                if r not in names:
+                    queue.append(r)
+                if names.setdefault(r, moved) != moved:
+                    raise HasCounter("the automaton has a counter")
+        return names
+
+    def _refine(self, family: list[States], coarse: bool) -> None:
+        """Replace the sets of a family, onto which no other set is mapped, by their tiles."""
+        self.budget.check()
+        inside = set(family)
+        touched = {arc: columns for arc, columns in self.arcs.items() if not inside.isdisjoint(arc)}
+        moves = {(p, r): onto for p, r in touched if r in inside and (onto := self._onto(p, r))}
+        names = self._align(family, moves)
+        narrowings = [
+            (p, r, shared, frozenset(names[r][q] for q in image))
+            for (p, r), columns in touched.items()
+            for image, giving in self.images(p).items()
+            if r in inside and image != r and (shared := columns & giving)
+        ]
+        tile_of = _tiles({image for *_, image in narrowings}, coarse)
+        resets: dict[States, Arcs] = {tile: defaultdict(int) for tile in tile_of.values()}
+        for p, r, columns, image in narrowings:
+            resets[tile_of[image]][p, r] |= columns
+        registers = self._registers(resets, moves)
+        placed = {p: {t: frozenset(q for q in p if names[p][q] in t) for t in resets} for p in family}
+
+        for p, r in touched:
+            del self.arcs[p, r]
+        for p, r in moves:
+            for tile in resets:
+                self._connect([placed[p][tile]], moves[p, r], placed[r][tile])
+        onward = [(p, columns, r) for (p, r), columns in touched.items() if r not in inside]
+        onward += [(p, columns, placed[r][tile]) for tile, arcs in resets.items() for (p, r), columns in arcs.items()]
+        for p, columns, r in onward:
+            self._connect(placed[p].values() if p in inside else [p], columns, r)
+        for p in family:
+            here = self.kept.pop(p)
+            for tile, smaller in placed[p].items():
+                self.kept[smaller] = fold("|", self.kept.get(smaller, FALSE), fold("&", here, registers[tile]))
+
+    def _connect(self, sources: Iterable[States], columns: int, r: States) -> None:
+        for p in sources:
+            if possible := columns & self._leading_in(p):
+                self.arcs[p, r] = self.arcs.get((p, r), 0) | possible
+
+    def _registers(self, resets: dict[States, Arcs], moves: Arcs) -> dict[States, Formula]:
+        """Where the kept set is in the family, these say which tile the latest reset chose."""
+        registers: dict[States, Formula] = {}
+        for tile, arcs in resets.items():
+            self.budget.check()
+            if len(registers) == len(resets) - 1 <= 1:
+                registers[tile] = negate(any_of(registers.values()))
+                continue
+            others = [other for key, other in resets.items() if key != tile]
+            registers[tile] = self._separate(arcs, [moves, *others])
+            if moves:
+                registers[tile] = fold("S", self._separate(moves, others), registers[tile])
+        return registers
+
+    def _separate(self, on: Arcs, off: Sequence[Arcs]) -> Formula:
+        """True on some steps and false on others. It tests the sets before and after only where letters do not tell."""
+        banned = _projections(off)
+        chosen: dict[tuple[States | None, States | None], int] = defaultdict(int)
+        for (p, r), columns in on.items():
+            for key in (None, None), (None, r), (p, None), (p, r):
+                if safe := columns & ~banned[key]:
+                    chosen[key] |= safe
+                    columns &= ~safe
+        cases = []
+        for (was, now), columns in chosen.items():
+            sets = fold("&", self._was(was) if was else TRUE, self.kept[now] if now else TRUE)
+            cases.append(fold("&", sets, self.target.guard(columns, banned[was, now])))
+        return any_of(cases)
+
+
+def _projections(groups: Sequence[Arcs]) -> dict[tuple[States | None, States | None], int]:
+    """The columns of the arcs from one set or any, to one set or any."""
+    found: dict[tuple[States | None, States | None], int] = defaultdict(int)
+    for arcs in groups:
+        for (p, r), columns in arcs.items():
+            for key in (None, None), (None, r), (p, None), (p, r):
+                found[key] |= columns
+    return found
+
+
+def _tiles(images: set[States], coarse: bool) -> dict[States, States]:
+    """For each image a tile that contains it: itself, or if `coarse` a maximal one."""
+    tile_of: dict[States, States] = {}
+    for image in sorted(images, key=lambda states: (-len(states), sorted(states))):
+        tile_of[image] = next((tile for tile in tile_of.values() if coarse and image <= tile), image)
+    return tile_of

@@ -1,0 +1,70 @@
+"""Words on which to test past formulas quickly: the values at all their positions are the bits of one integer."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+
+import numpy as np
+
+from starfree.automata.alphabet import Word
+from starfree.logic.formulas.target import Target, as_bits
+
+_WORDS = 300
+_SLACK = 10  # letters after the longest access word
+
+
+class Sample:
+    """Each word has `length` bits and then an unused one, which stops shifts and carries. Every prefix is a test."""
+
+    def __init__(self, target: Target, words: Sequence[Word], rng: random.Random) -> None:
+        self.length = max(map(len, words))
+        delta = target.delta.tolist()
+        rows = np.array([[*_extend(delta, word, self.length, rng), -1] for word in words])
+        states = np.zeros((len(rows), self.length + 1), np.int64)
+        for i in range(self.length):
+            states[:, i] = target.delta[states[:, i - 1], rows[:, i]]
+        self.full = as_bits(rows >= 0)
+        self.starts = as_bits(np.roll(rows < 0, 1))
+        self.accepted = as_bits(target.accepting[states] > 0) & self.full
+        self.leaves = {
+            leaf: as_bits(np.array([on >> column & 1 for column in range(target.columns + 1)], bool)[rows])
+            for leaf, on in target.leaves.items()
+        }
+
+    def words_with(self, bits: int) -> int:
+        """The first position of each word in which one of `bits` is set."""
+        return (bits + self.full) >> self.length & self.starts
+
+
+def covering_words(target: Target, rng: random.Random) -> list[Word]:
+    """Words that take each transition, as far as there is room, and walk on for a while."""
+    delta = target.delta.tolist()
+    access: dict[int, Word] = {0: ()}
+    queue, words = [0], []
+    for q in queue:
+        for column, r in enumerate(delta[q]):
+            if r >= 0:
+                words.append((*access[q], column))
+            if r >= 0 and r not in access:
+                access[r] = words[-1]
+                queue.append(r)
+    length = max(map(len, words)) + _SLACK
+    words = rng.sample(words, min(len(words), _WORDS))
+    return [_extend(delta, word, length, rng) for word in words + [()] * (_WORDS // 3)]
+
+
+def _extend(delta: list[list[int]], word: Word, length: int, rng: random.Random) -> Word:
+    """Walk on with letters of skewed weights, mostly avoiding sinks, in which there is little left to test."""
+    q, longer = 0, list(word)
+    for column in word:
+        q = delta[q][column]
+    weights = [rng.random() ** 2 + 0.01 for _ in delta[0]] if len(word) < length else []
+    while len(longer) < length:
+        for _ in range(4):
+            (column,) = rng.choices(range(len(weights)), [w * (r >= 0) for w, r in zip(weights, delta[q], strict=True)])
+            if any(r not in (delta[q][column], -1) for r in delta[delta[q][column]]):
+                break
+        longer.append(column)
+        q = delta[q][column]
+    return tuple(longer)

@@ -1,0 +1,1 @@
+"""Formulas and transformers for a given language, each proved equivalent to it."""

@@ -1,0 +1,30 @@
+"""Any star-free language as a hard-attention transformer."""
+
+from __future__ import annotations
+
+import onnx
+
+from starfree.automata.moore import Moore
+from starfree.base.budget import Budget
+from starfree.extract.compile import check_tokens, compile_formula
+from starfree.logic.formulas.language import FormulaLanguage
+from starfree.logic.language import Language
+from starfree.logic.ltl import FALSE, make
+from starfree.verify.formulas.describe import acceptor, describe, proved
+from starfree.verify.formulas.search import Candidate
+from starfree.verify.formulas.translate import SECONDS
+
+
+def compile_language(language: Language, machine: Moore | None, budget: Budget) -> onnx.ModelProto:
+    """`machine` is the language's exact automaton, or None if that is too large. Past formulas make causal models."""
+    check_tokens(language.alphabet)
+
+    def reading(candidate: Candidate) -> Language:
+        return FormulaLanguage("the formula", candidate.formula, candidate.read_last, language.alphabet)
+
+    machine = acceptor(language, machine)
+    best = describe(language, machine, budget, SECONDS, modular=False, past_only=True)
+    best = proved(best, language, machine, reading, budget, modular=False)
+    causal = best.read_last and not best.formula.has_future  # "false S f" is f, read last, and needs no head
+    formula = make("S", FALSE, best.formula) if causal else best.conventional
+    return compile_formula(formula, language.alphabet, language.judges_empty and language.label(()) == 1)

@@ -1,0 +1,109 @@
+"""The shortest formula for a DFA that can be found in a few seconds."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from starfree.automata.alphabet import Alphabet
+from starfree.automata.minimise import minimise
+from starfree.automata.moore import Moore, explore
+from starfree.base.arrays import Array
+from starfree.base.budget import Budget
+from starfree.base.errors import LimitReached, Undecided
+from starfree.logic.formulas.layout import size_of
+from starfree.logic.formulas.moore_to_ltl import moore_to_ltl
+from starfree.logic.formulas.polish import mirror, polish
+from starfree.logic.formulas.simplify import simplifications
+from starfree.logic.formulas.target import Target
+from starfree.logic.ltl import Formula, atom, read_at, subformulas
+from starfree.verify.formulas.shortest import shortest_formula
+
+_SEARCHED_STATES = 24  # a formula small enough for the SAT search seldom has more
+
+
+@dataclass(frozen=True)
+class Candidate:
+    formula: Formula
+    read_last: bool
+    minimal: bool = False
+
+    @property
+    def conventional(self) -> Formula:
+        """The same, for a reader that chooses the end by the operators."""
+        return read_at(self.formula, self.read_last)
+
+    def cost(self) -> int:
+        """The size, with equivalences counted twice: they save little and are hard to read."""
+        return size_of(self.conventional) + sum(part.op == "<->" for part in subformulas(self.formula))
+
+
+def short_formula(
+    machine: Moore, alphabet: Alphabet, budget: Budget, seconds: float, period: int = 1, past_only: bool = False
+) -> Candidate:
+    """Construct a formula, however long it takes, then shorten it for `seconds`. The machine has no counter."""
+    machine = _fewest_states(machine, budget)
+    two_letters = len(alphabet.symbols) == 2 and not alphabet.propositional
+    opposites = {atom(a): atom(b) for a, b in (alphabet.symbols, alphabet.symbols[::-1])} if two_letters else {}
+    forward = Target.of(machine, alphabet, period)
+    starts = [(moore_to_ltl(forward, budget), forward, True)]
+
+    def candidate(core: Formula, last: bool) -> Candidate:
+        return Candidate(polish(core if last else mirror(core), opposites), last)
+
+    effort = budget.within(min(seconds, budget.remaining / 2))
+    with contextlib.suppress(Undecided):
+        starts += _other_starts(
+            machine, alphabet, forward, period == 1 and not past_only, effort.within(effort.remaining / 5)
+        )
+    starts.sort(key=lambda start: size_of(start[0]))
+    found = [candidate(core, last) for core, _, last in starts]
+    for core, target, last in starts:
+        with contextlib.suppress(Undecided):
+            for shorter in simplifications(core, target, effort):
+                found.append(candidate(shorter, last))
+    return min(found, key=lambda best: (best.cost(), not best.read_last))
+
+
+def shortest_up_to(best: Candidate, machine: Moore, alphabet: Alphabet, budget: Budget) -> Candidate:
+    """A minimal formula, if the SAT search ends within the budget."""
+    if machine.states <= _SEARCHED_STATES:
+        with contextlib.suppress(Undecided):
+            shorter = shortest_formula(machine, alphabet, size_of(best.conventional), budget)
+            return (
+                Candidate(shorter, shorter.read_last, True)
+                if shorter
+                else Candidate(best.formula, best.read_last, True)
+            )
+    return best
+
+
+def _fewest_states(machine: Moore, budget: Budget) -> Moore:
+    """Formulas say nothing about the empty word, so it may have either label."""
+    return min((minimise(machine.with_empty_label(label), budget) for label in (0, 1)), key=lambda m: m.states)
+
+
+def _other_starts(
+    machine: Moore, alphabet: Alphabet, forward: Target, future: bool, budget: Budget
+) -> Iterator[tuple[Formula, Target, bool]]:
+    yield moore_to_ltl(forward, budget, coarse=False), forward, True
+    if future:
+        backward = Target.of(_fewest_states(_reversal(machine, budget), budget), alphabet)
+        yield moore_to_ltl(backward, budget), backward, False
+
+
+def _reversal(machine: Moore, budget: Budget) -> Moore:
+    """A state is the set of states from which the letters read so far, in reverse, are accepted."""
+    expanded = 0
+
+    def step(sets: Array) -> Array:
+        nonlocal expanded
+        if (expanded := expanded + len(sets)) > 2 * machine.states + 8:
+            raise LimitReached("the reversed language is much larger")
+        return sets[:, machine.delta.T]
+
+    sets, delta = explore(machine.labels == 1, step, budget)
+    return Moore(machine.symbols, delta, sets[:, 0].astype(np.int64))
