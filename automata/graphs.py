@@ -129,6 +129,15 @@ def separating_suffix(machine: Moore, p: int, q: int, budget: Budget) -> Word:
     return found[2]
 
 
+def is_acceptor(machine: Moore) -> bool:
+    return bool(np.isin(machine.labels, (0, 1)).all())
+
+
+def sinks(machine: Moore) -> Bools:
+    """The rejecting states that no letter leaves. In a minimal acceptor, every other state can reach acceptance."""
+    return np.asarray((machine.delta == np.arange(machine.states)[:, None]).all(1) & (machine.labels == 0))
+
+
 def distinct_letters(machine: Moore) -> Ints:
     """The first of each set of letters that act alike on every state."""
     return np.sort(distinct_rows(machine.delta.T)[0])

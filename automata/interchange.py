@@ -8,7 +8,8 @@ from automata.fa.dfa import DFA
 from automata.fa.nfa import NFA
 
 from starfree.automata.formats import AutomatonFile, render_automaton
-from starfree.automata.formats.file import is_acceptor, written_arcs
+from starfree.automata.formats.file import written_arcs
+from starfree.automata.graphs import is_acceptor
 from starfree.automata.moore import Moore
 from starfree.base.budget import UNLIMITED, Budget
 from starfree.base.errors import InputError
@@ -17,9 +18,7 @@ from starfree.base.errors import InputError
 class PicturedDFA(DFA):
     """automata-lib's `DFA`, drawn in a notebook without that library's `visual` extra."""
 
-    __slots__ = ()
-
-    def _repr_mimebundle_(self, *args: Any, **kwargs: Any) -> dict[str, str]:
+    def _repr_mimebundle_(self, *args: Any, **kwargs: Any) -> dict[str, bytes | str]:
         """The picture is of the minimal automaton. Without one, a notebook shows the `repr`."""
         try:
             return {"image/svg+xml": render_automaton(from_automata_lib(self), "svg")}

@@ -59,7 +59,7 @@ def _multipliers(count: int) -> Array:
     x = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
-    return (x ^ (x >> np.uint64(31))) | np.uint64(1)
+    return np.asarray((x ^ (x >> np.uint64(31))) | np.uint64(1))
 
 
 def _refine_by_hashing(delta: Ints, colours: Ints, budget: Budget) -> Ints:

@@ -10,6 +10,7 @@ from collections import defaultdict
 import numpy as np
 
 from starfree.automata.alphabet import QUOTED
+from starfree.automata.graphs import is_acceptor, sinks
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore, explore
 from starfree.automata.regex_terms import EMPTY_WORD, Term, Terms
@@ -20,14 +21,14 @@ from starfree.base.errors import InputError, LimitReached
 
 LENGTH = 200_000  # characters
 
-_REVERSIBLE_STATES = 4096
+_REVERSAL_CELLS = 1 << 26
 _START, _END = -1, -2
 
 
 def regex_text(machine: Moore, budget: Budget) -> str:
     """A short expression that `parse_regex` reads back over the same alphabet. The empty language is `[]`."""
     machine = minimise(machine, budget)
-    if not np.isin(machine.labels, (0, 1)).all():
+    if not is_acceptor(machine):
         raise InputError("a regular expression cannot hold more than two labels", "Write JSON or DOT.")
     if not machine.labels.any():
         return "[]"
@@ -60,11 +61,11 @@ def _reversal(machine: Moore, budget: Budget) -> Moore | None:
     def step(sets: Array) -> Array:
         nonlocal expanded
         expanded += len(sets)
-        if expanded > 2 * machine.states or machine.delta.size > 16 * _REVERSIBLE_STATES:
+        if expanded > 2 * machine.states:
             raise LimitReached("the reversal is larger")
         return sets[:, machine.delta.T]
 
-    if machine.states > _REVERSIBLE_STATES:
+    if machine.states * machine.delta.size > _REVERSAL_CELLS:
         return None
     try:
         sets, delta = explore(machine.labels > 0, step, budget)
@@ -80,7 +81,7 @@ class _Elimination:
         self.terms, self.length = terms, 0
         self.after: dict[int, dict[int, Term]] = defaultdict(dict)
         self.before: dict[int, dict[int, Term]] = defaultdict(dict)
-        live = (machine.labels > 0) | (machine.delta != np.arange(machine.states)[:, None]).any(1)
+        live = ~sinks(machine)
         self.states: list[int] = np.flatnonzero(live).tolist()
         first, last = (_END, _START) if backwards else (_START, _END)
         arcs = [(first, 0, EMPTY_WORD)] + [(q, last, EMPTY_WORD) for q in np.flatnonzero(machine.labels).tolist()]

@@ -12,11 +12,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
-
 from starfree.automata.alphabet import Alphabet
 from starfree.automata.classes import classify
 from starfree.automata.formats import read_automaton
+from starfree.automata.graphs import sinks
 from starfree.automata.moore import Moore
 from starfree.base.budget import UNLIMITED
 from starfree.base.files import read_text
@@ -39,9 +38,8 @@ def agreement(folder: Path, row: dict[str, str]) -> dict[str, bool]:
     if row["complement"] == "1":
         machine = Moore(machine.symbols, machine.delta, 1 - machine.labels)
     found = classify(machine, True, UNLIMITED)
-    sinks = int(((machine.delta == np.arange(machine.states)[:, None]).all(1) & (machine.labels == 0)).sum())
     facts = {
-        "states, without the sink": found.states - sinks == int(row["dfa_size"]),
+        "states, without the sink": found.states - sinks(machine).sum() == int(row["dfa_size"]),
         "monoid size": found.monoid_size == int(row["monoid_size"]),
         "all 11 classes decided": not found.undecided,
     }

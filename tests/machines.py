@@ -10,6 +10,11 @@ from starfree.automata.moore import Moore
 from starfree.automata.regex import parse_regex
 from starfree.base.budget import UNLIMITED
 
+AWKWARD = [
+    *("0", "1", "00", "a b", " ", "", '"', '"a"', "<", "<b>&amp;</b>", "a,b", ",", "a/b", "x|y", "a-z", "^", "(", "]"),
+    *("\\", "\\N", "\\n", "\n", "\t", "\x00", "\x1b[31m", "\u2028", "\xa0", "ε", "<eps>", "@0@", "#", "--", "é", "😀"),
+]
+
 
 def regex(text, symbols=None):
     return parse_regex(text, "test").to_moore(symbols and Alphabet(tuple(symbols)), UNLIMITED)

@@ -86,7 +86,7 @@ def classify(machine: Moore, judges_empty: bool, budget: Budget) -> Classificati
         witnesses,
         undecided,
         circuit_class(classes),
-        consequences(classes, ordered),
+        tuple(consequences(classes, ordered)),
     )
 
 
@@ -121,5 +121,5 @@ def _apply(subject: Subject, rule: _Rule, known: dict[str, Membership]) -> Membe
             if outer.member is not False:
                 return Membership(None, error.cause)
         else:
-            return Membership(False, witness.reason) if witness else Membership(True)
+            return Membership(False, witness) if witness else Membership(True)
     return outer

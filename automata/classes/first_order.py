@@ -86,7 +86,7 @@ def modular_quantifiers(subject: Subject) -> Witness | None:
         if len(group) >= 60 and not _is_solvable(permutations, budget):  # A5 is the least group that is not
             generators = group[_generate(permutations, budget)[1]].tolist()
             words = ", ".join(show(subject.machine, monoid.word(element)) for element in generators)
-            return Witness(f"{words} permute {len(states)} states as an unsolvable group of order {len(group)}")
+            return f"{words} permute {len(states)} states as an unsolvable group of order {len(group)}"
     return None
 
 

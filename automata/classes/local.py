@@ -12,7 +12,7 @@ import numpy as np
 from starfree.automata.alphabet import Word
 from starfree.automata.classes.subject import Subject
 from starfree.automata.classes.witness import Pumped, Witness, in_context, pattern_action, show
-from starfree.automata.graphs import distances, loop, path, reachability, search, separating_suffix
+from starfree.automata.graphs import distances, is_acceptor, loop, path, reachability, search, separating_suffix, sinks
 from starfree.automata.monoid import Monoid
 from starfree.base.arrays import Bools, Ints
 from starfree.base.budget import Budget
@@ -32,9 +32,9 @@ def _common_loop(subject: Subject, p: int, q: int) -> Pumped:
 def strictly_local(subject: Subject) -> Witness | None:
     """No cyclic pair of live states."""
     machine, budget = subject.machine, subject.budget
-    if machine.labels.max() > 1:
+    if not is_acceptor(machine):
         raise Undecided("this class is defined only for accepting and rejecting")
-    live = (machine.labels > 0) | (machine.delta != np.arange(machine.states)[:, None]).any(1)
+    live = ~sinks(machine)
     first, second = _cyclic_pairs(subject)
     if not (both := live[first] & live[second]).any():
         return None
@@ -45,11 +45,9 @@ def strictly_local(subject: Subject) -> Witness | None:
     ending = search(np.array([q]), lambda states: machine.delta[states], lambda at: machine.labels[at] > 0, budget)
     assert ending
     to_p, to_q = path(machine.delta, 0, p, budget), path(machine.delta, 0, q, budget)
-    accepted, spliced = (to_p, e, suffix), (to_q, e, suffix)
-    return Witness(
-        f"accepted words cannot be spliced where they overlap: for every n, {show(machine, *accepted)} and "
-        f"{show(machine, to_q, e, ending[1])} are accepted and {show(machine, *spliced)} is not",
-        (accepted, spliced),
+    return (
+        f"accepted words cannot be spliced where they overlap: for every n, {show(machine, to_p, e, suffix)} and "
+        f"{show(machine, to_q, e, ending[1])} are accepted and {show(machine, to_q, e, suffix)} is not"
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from starfree.automata.classes.subject import Subject
 from starfree.automata.classes.witness import Pumped, Witness, contrast, in_context, round_trip
-from starfree.automata.graphs import path, search_pairs, settle
+from starfree.automata.graphs import is_acceptor, path, search_pairs, settle
 from starfree.automata.minimise import minimise
 from starfree.base.errors import Undecided
 
@@ -36,7 +36,7 @@ def piecewise_testable(subject: Subject) -> Witness | None:
 def strictly_piecewise(subject: Subject) -> Witness | None:
     """Closed under deleting a letter. The only class here that depends on the label of the empty word."""
     machine, budget = subject.machine, subject.budget
-    if machine.labels.max() > 1:
+    if not is_acceptor(machine):
         raise Undecided("this class is defined only for accepting and rejecting")
     if not subject.judges_empty:
         machine = minimise(machine.with_empty_label(1), budget)

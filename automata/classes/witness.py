@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from starfree.automata.alphabet import Alphabet, Word
-from starfree.automata.graphs import action, path, separating_suffix, settle
+from starfree.automata.graphs import action, is_acceptor, path, separating_suffix, settle
 from starfree.automata.moore import Moore
 from starfree.base.arrays import Ints
 from starfree.base.budget import Budget
@@ -22,14 +22,7 @@ class Pumped:
 
 
 Pattern = Sequence[Word | Pumped]
-
-
-@dataclass(frozen=True)
-class Witness:
-    """`reason` says it all, in the user's symbols. The `pair` gets different labels for arbitrarily large n."""
-
-    reason: str
-    pair: tuple[Pattern, Pattern] | None = None
+Witness = str  # a sentence in the user's symbols
 
 
 def show(machine: Moore, *pattern: Word | Pumped) -> str:
@@ -69,12 +62,12 @@ def in_context(
 
 def contrast(machine: Moore, cause: str, left: Pattern, right: Pattern, labels: tuple[int, int]) -> Witness:
     one, other = show(machine, *left), show(machine, *right)
-    if machine.labels.max() > 1:
+    if not is_acceptor(machine):
         outcome = f"{one} gets label {labels[0]} and {other} gets label {labels[1]}"
     else:
         outcome = f"{one} is accepted and {other} is not" if labels[0] else f"{other} is accepted and {one} is not"
     pumped = any(isinstance(part, Pumped) for part in left)
-    return Witness(f"{cause}: {'for arbitrarily large n, ' * pumped}{outcome}", (left, right))
+    return f"{cause}: {'for arbitrarily large n, ' * pumped}{outcome}"
 
 
 def round_trip(machine: Moore, cause: str, p: int, q: int, budget: Budget) -> Witness:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from starfree.automata.alphabet import QUOTED, quote, unquote
-from starfree.automata.formats.file import ACCEPTORS, AutomatonFile, brief, is_acceptor, written_arcs
+from starfree.automata.formats.file import ACCEPTORS, AutomatonFile, brief, written_arcs
+from starfree.automata.graphs import is_acceptor
 from starfree.automata.moore import Moore
 from starfree.base.errors import InputError
 

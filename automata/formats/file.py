@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from starfree.automata.alphabet import Alphabet, quote
+from starfree.automata.graphs import sinks
 from starfree.automata.moore import Moore
 from starfree.automata.nfa import Letters, Nfa
 from starfree.base.budget import Budget
@@ -95,14 +96,9 @@ def brief(value: object) -> str:
     return quote(text if len(text) <= 60 else text[:57] + "...")
 
 
-def is_acceptor(machine: Moore) -> bool:
-    return bool(np.isin(machine.labels, (0, 1)).all())
-
-
 def written_arcs(machine: Moore, sink: bool) -> dict[int, dict[str, int]]:
     """The transitions of each state to be written. The start comes first, and is kept even if it is the sink."""
-    stuck = (machine.delta == np.arange(machine.states)[:, None]).all(1) & (machine.labels == 0)
-    omitted = set() if sink else set(np.flatnonzero(stuck).tolist())
+    omitted = set() if sink else set(np.flatnonzero(sinks(machine)).tolist())
     return {
         state: {symbol: target for symbol, target in zip(machine.symbols, row, strict=True) if target not in omitted}
         for state, row in enumerate(machine.delta.tolist())

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from starfree.automata.formats.file import ACCEPTORS, VERSION, AutomatonFile, brief, is_acceptor, written_arcs
+from starfree.automata.formats.file import ACCEPTORS, VERSION, AutomatonFile, brief, written_arcs
+from starfree.automata.graphs import is_acceptor
 from starfree.automata.moore import Moore
 
 _LAYOUT = "An automaton has the keys states, input_symbols, transitions, initial_state and final_states."
@@ -41,10 +42,7 @@ def read_json(text: str, source: str) -> AutomatonFile:
         if key in data:
             raise file.error(f"this is {machine} (it has {key})", ACCEPTORS)
     if "starfree" in data:
-        try:
-            file.read_notes(json.loads(text)["starfree"])
-        except ValueError as error:
-            raise file.error("its starfree notes cannot be read", "Upgrade starfree, or remove them.") from error
+        file.read_notes(json.loads(text, parse_int=lambda n: int(n) if len(n) < 99 else n)["starfree"])
     return _Reader(file, data).read()
 
 

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 
 from starfree.automata.alphabet import quote
 from starfree.automata.formats.dot import EPSILONS, MARK
-from starfree.automata.formats.file import VERSION, is_acceptor, written_arcs
+from starfree.automata.formats.file import VERSION, written_arcs
+from starfree.automata.graphs import is_acceptor, sinks
 from starfree.automata.moore import Moore
 from starfree.base.errors import InputError
 
@@ -23,12 +24,12 @@ _FILLS = ("#ffffff", "#d5e8f7", "#fde3c0", "#d6efd0", "#f6d5e5", "#e3dbf3", "#f7
 
 def write_dot(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
     arcs, acceptor = written_arcs(machine, sink), is_acceptor(machine)
-    dead = {q for q, row in arcs.items() if q and not machine.labels[q] and set(row.values()) == {q} and acceptor}
+    dead = sinks(machine) & acceptor
     comment = MARK + json.dumps({**notes, "version": VERSION, "symbols": machine.symbols})
     lines = [
         f"comment={_string(comment)}",
-        "rankdir=LR nodesep=0.3 ranksep=0.35",
-        'node [shape=circle style=filled fillcolor=white fontname="Helvetica" fontsize=12 margin=0.03 width=0.45]',
+        "rankdir=LR nodesep=0.3 ranksep=0.4",
+        'node [label="\\N" shape=circle style=filled fillcolor=white fontname="Helvetica" fontsize=12 margin=0.03]',
         'edge [fontname="Helvetica" fontsize=12 arrowsize=0.7]',
         '__start0 [shape=none style="" label="" width=0 height=0]',
         "__start0 -> q0",
@@ -41,14 +42,15 @@ def write_dot(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
         elif label:
             lines.append(f"q{state} [shape=doublecircle {fill}]")
         else:
-            lines.append(f"q{state} [{_GREY}]" if state in dead else f"q{state}")
+            lines.append(f"q{state} [{_GREY}]" if dead[state] else f"q{state}")
     for state, row in arcs.items():
         merged = defaultdict(list)
         for symbol, target in row.items():
             merged[target].append(symbol)
         for target, symbols in merged.items():
-            style = f" {_GREY} weight=0" if target in dead else ""
-            lines.append(f"q{state} -> q{target} [{_edge_label(symbols, machine.symbols)}{style}]")
+            style = f" {_GREY} weight=0" if dead[target] else ""
+            text = _edge_label(symbols, machine.symbols, len(row) == len(machine.symbols))
+            lines.append(f"q{state} -> q{target} [{text}{style}]")
     return "digraph automaton {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
@@ -64,21 +66,26 @@ def write_svg(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
     return svg
 
 
-def _edge_label(symbols: list[str], alphabet: tuple[str, ...]) -> str:
-    """A long list is summarised. It then stays whole in the tooltip, where the reader looks first."""
-    if len(symbols) <= 3:
-        return f"label={_string(_wrap(symbols))}"
+def _edge_label(symbols: list[str], alphabet: tuple[str, ...], complete: bool) -> str:
+    """A long list is summarised, in italics. It then stays whole in the tooltip, where the reader looks first.
+
+    `complete` says that the state's other edges show all other symbols.
+    """
     present = set(symbols)
     others = [symbol for symbol in alphabet if symbol not in present]
-    if not others:
-        summary = "any symbol"
-    elif 2 * len(others) < len(symbols) and len(others) <= _LISTED:
-        summary = "all but " + _wrap(others)
+    most = len(symbols) > max(3, len(others))
+    if most and not others:
+        summary = "any"
+    elif most and complete:
+        summary = "else"
+    elif most and len(others) <= _LISTED:
+        summary = "all but\n" + _wrap(others)
     elif len(symbols) > _LISTED:
         summary = f"{_wrap(symbols[: _LISTED - 2])}\nand {len(symbols) - _LISTED + 2} more"
     else:
         return f"label={_string(_wrap(symbols))}"
-    return f"label={_string(summary)} tooltip={_string(', '.join(map(_name, symbols)))}"
+    listed = _string(", ".join(map(_name, symbols)))
+    return f'label={_string(summary)} fontname="Helvetica-Oblique" tooltip={listed} labeltooltip={listed}'
 
 
 def _name(symbol: str) -> str:
