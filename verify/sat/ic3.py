@@ -130,12 +130,15 @@ class Ic3:
             cube, level = core, level + 1
         for literal in cube:
             self._activity[literal] += 1
+        self._drop_subsumed(cube, level)
         self._exclude(cube, level)
         return level
 
-    def _exclude(self, cube: Cube, level: int) -> None:
+    def _drop_subsumed(self, cube: Cube, level: int) -> None:
         for frame in self.frames[: level + 1]:
             frame.difference_update([other for other in frame if cube <= other])
+
+    def _exclude(self, cube: Cube, level: int) -> None:
         self.frames[level].add(cube)
         self._solver.add([-self._enable[level], *(-literal for literal in cube)])
 
@@ -145,6 +148,9 @@ class Ic3:
             for cube in list(frame):
                 yield None
                 if cube in frame and (core := self._inductive(cube, level + 1, False)) is not None:
+                    frame.remove(cube)
+                    if core != cube:
+                        self._drop_subsumed(core, level + 1)
                     self._exclude(core, level + 1)
             if not level:
                 frame.clear()
