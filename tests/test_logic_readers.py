@@ -161,6 +161,15 @@ def test_many_propositions_share_columns():
         assert machine.labels[machine.delta[0, column]] == after
 
 
+def test_the_guard_of_a_parity_stays_short():
+    alphabet = Alphabet(tuple(f"p{k}" for k in range(40)), True)
+    parity = language(" <-> ".join(alphabet.symbols), alphabet=alphabet)
+    machine = parity.automaton(UNLIMITED)
+    letters = as_rows([(random.Random(k).getrandbits(40),) for k in range(50)])
+    guard = language(machine.symbols[machine.labels[machine.delta[0]].argmax()], alphabet=alphabet)
+    assert guard.label_all(letters).tolist() == parity.label_all(letters).tolist()
+
+
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 _CONNECTIVES = {"&": operator.and_, "|": operator.or_, "->": operator.le, "<->": operator.eq}
 

@@ -2,33 +2,71 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from starfree.automata.alphabet import Alphabet
+from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
-from starfree.logic.formulas.ltl_to_moore import ltl_to_moore
+from starfree.base.errors import LimitReached, OutOfTime
+from starfree.logic.formulas.ltl_to_moore import LISTED_ATOMS, ltl_to_moore
 from starfree.logic.formulas.ltl_to_program import Lowering
+from starfree.logic.formulas.past_to_moore import past_to_moore
 from starfree.logic.language import Programmed
 from starfree.logic.ltl import Formula, subformulas, to_core
 from starfree.logic.program import Program
+
+_FIRST_TURN = 1.0  # seconds
 
 
 class FormulaLanguage(Programmed):
     """The non-empty words at whose last, or first, position `formula` holds."""
 
     def __init__(self, name: str, formula: Formula, read_last: bool, alphabet: Alphabet) -> None:
-        super().__init__(name, Program(alphabet, Lowering(alphabet)(formula), read_last))
-        self.formula, self.read_last = formula, read_last
+        self.formula, self.read_last, self._core = formula, read_last, to_core(formula)
+        super().__init__(name, Program(alphabet, Lowering(alphabet)(self._core), read_last))
         self.periodic = any(part.op == "mod" for part in subformulas(formula))
         self._machine: Moore | None = None
 
     def same_as(self, other: FormulaLanguage) -> bool:
         """Whether the two are one formula, spelled differently at most."""
-        return self.read_last == other.read_last and to_core(self.formula) is to_core(other.formula)
+        return self.read_last == other.read_last and self._core is other._core
 
     def automaton(self, budget: Budget) -> Moore:
-        if self._machine is None:
-            if self.periodic:
-                self._machine = super().automaton(budget)
-            else:
-                self._machine = ltl_to_moore(self.formula, self.read_last, self.alphabet, budget)
+        """Each construction blows up on formulas that another finds easy, so they take turns that grow longer."""
+        constructions, seconds = self._constructions(), _FIRST_TURN
+        while self._machine is None:
+            construction = constructions.pop(0)
+            if not constructions:
+                self._machine = construction(budget)
+                break
+            try:
+                self._machine = construction(budget.within(seconds))
+            except OutOfTime:
+                budget.check()
+                constructions.append(construction)
+                seconds *= 2
+            except LimitReached:
+                pass
         return self._machine
+
+    def _constructions(self) -> list[Callable[[Budget], Moore]]:
+        alphabet, layered = self.alphabet, super().automaton
+        if self.periodic:
+            return [layered]
+        if not alphabet.propositional:
+            return [self._by_bits if self.read_last and not self._core.has_future else self._by_diagrams, layered]
+        return [self._by_diagrams] if len(alphabet.symbols) > LISTED_ATOMS else [self._by_diagrams, layered]
+
+    def _by_diagrams(self, budget: Budget) -> Moore:
+        return ltl_to_moore(self._core, self.read_last, self.alphabet, budget)
+
+    def _by_bits(self, budget: Budget) -> Moore:
+        """Column 0 stands for all the symbols that are not mentioned."""
+        atoms = [part for part in subformulas(self._core) if part.op == "atom"]
+        column = {part.symbol: k + (len(atoms) < self.alphabet.size) for k, part in enumerate(atoms)}
+        leaves = {part: 1 << column[part.symbol] for part in atoms}
+        machine = past_to_moore(self._core, leaves, min(len(atoms) + 1, self.alphabet.size), budget)
+        machine = minimise(machine, budget)
+        delta = machine.delta[:, [column.get(symbol, 0) for symbol in self.alphabet.symbols]]
+        return minimise(Moore(self.alphabet.symbols, delta, machine.labels), budget)

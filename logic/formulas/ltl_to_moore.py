@@ -100,7 +100,7 @@ class _Translation:
                 return frontier.leaf((start, *rest[1:]), accepted)
             return frontier.leaf((goal,) if goal <= YES else rest, accepted)
 
-        start = step.obligation(formula)
+        start = step.owed[formula]
         frontier: Frontier[tuple[int, ...]] = Frontier(store, (start, *[NO] * len(kept)))
         machine: Symbolic = []
         done: dict[Any, int] = {}
@@ -133,11 +133,13 @@ class _Step:
         self._memory: dict[Formula, int] = {}
         self._discharged: dict[int, int] = {}  # an obligation from the previous position is a value at this one
         self._composed: dict[int, int] = {}
+        self.owed: dict[Formula, int] = {}
+        for part in filter(variables.__contains__, parts):
+            # `f U g` is owed no less than `g` is. Saying so keeps the states of nested untils from being all subsets.
+            implied_by = self.owed.get(part.args[-1], NO) if part.op in ("F", "U") else NO
+            self.owed[part] = store.ite(store.node(variables[part], NO, YES), YES, implied_by)
         self._with_past = [part for part in parts if part.has_past]
         self._evaluate([part for part in parts if not part.has_past])
-
-    def obligation(self, formula: Formula) -> int:
-        return self.store.node(self.variables[formula], NO, YES)
 
     def advance(self, f: int) -> int:
         return self.store.compose(f, self._discharged, self._composed)
@@ -168,8 +170,8 @@ class _Step:
             case "<->":
                 return ite(f, g, ite(g, NO, YES))
             case "X":
-                return self.obligation(part.args[0])
+                return self.owed[part.args[0]]
             case "Y":
                 return self.advance(self._memory[part.args[0]])
-        elsewhere = self.obligation(part) if part.op in ("F", "U") else self.advance(self._memory[part])
+        elsewhere = self.owed[part] if part.op in ("F", "U") else self.advance(self._memory[part])
         return ite(g, YES, elsewhere if part.op in ("F", "O") else ite(f, elsewhere, NO))

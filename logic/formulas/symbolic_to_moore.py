@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from starfree.automata.moore import Moore, check_size
@@ -9,9 +11,26 @@ from starfree.base import limits
 from starfree.base.arrays import Ints, distinct_rows
 from starfree.base.errors import LimitReached
 from starfree.logic.formulas.bdd import Diagrams
+from starfree.logic.formulas.read_ltl import LTL
 from starfree.logic.formulas.symbolic import Symbolic
-from starfree.logic.formulas.write_ltl import ltl_text
-from starfree.logic.ltl import FALSE, TRUE, Formula, atom, fold, negate
+
+_CUBES = 8  # a longer disjunction is named before it is copied, or a parity of n atoms would take 2^n cubes
+
+
+class _Guard(NamedTuple):
+    """The text of a formula: a disjunction of cubes, in each of which every literal follows " & "."""
+
+    cubes: list[str]
+    parts: dict[str, str]  # each after those that it uses
+
+    def disjunction(self) -> str:
+        return " | ".join(cube.removeprefix(" & ") or "true" for cube in self.cubes)
+
+    def named(self, name: str) -> _Guard:
+        return _Guard([name], self.parts | {name: self.disjunction()})
+
+    def text(self) -> str:
+        return "".join(f"{name} := {text}; " for name, text in self.parts.items()) + self.disjunction()
 
 
 class Tabulation:
@@ -37,24 +56,23 @@ class Tabulation:
     def on_classes(self, atoms: list[str]) -> Moore:
         """Letters that no state tells apart share a column, named by the formula that they satisfy."""
         rows: Ints = self.roots[None]
-        guards = [TRUE]  # for each row, the condition on the variables so far that leads to it
-        for k, p in enumerate(map(atom, atoms)):
+        guards = [_Guard([""], {})]  # for each row, the condition on the variables so far that leads to it
+        for k, atom in enumerate(map(LTL.write, atoms)):
             check_size(2 * rows.shape[1], 32 * rows.size)
             halves = np.concatenate([self._decide(rows, k, 0), self._decide(rows, k, 1)])
             first, ids = distinct_rows(halves)
             if len(first) > limits.SYMBOLS:
                 cause = f"the automaton tells apart more than {limits.SYMBOLS:,} classes of letters"
                 raise LimitReached(cause, "Use verify, which does not list letters.")
-            longer, not_p = [FALSE] * len(first), negate(p)
-            for guard, no, yes in zip(guards, *ids.reshape(2, -1).tolist(), strict=True):
-                for row, literal in [(no, TRUE)] if no == yes else [(no, not_p), (yes, p)]:
-                    longer[row] = fold("|", longer[row], fold("&", guard, literal))
+            longer = [_Guard([], {}) for _ in first]
+            for row, (guard, no, yes) in enumerate(zip(guards, *ids.reshape(2, -1).tolist(), strict=True)):
+                if no != yes and len(guard.cubes) > _CUBES:
+                    guard = guard.named(f"$p{k}_{row}")
+                for successor, literal in [(no, "")] if no == yes else [(no, f" & !{atom}"), (yes, f" & {atom}")]:
+                    longer[successor].cubes.extend([cube + literal for cube in guard.cubes])
+                    longer[successor].parts.update(guard.parts)
             rows, guards = halves[first], longer
-        return self._moore(tuple(map(self._name, guards)), rows)
-
-    def _name(self, guard: Formula) -> str:
-        self.budget.check()
-        return ltl_text(guard).replace("\n", " ")
+        return self._moore(tuple(guard.text() for guard in guards), rows)
 
     def _decide(self, rows: Ints, k: int, bit: Ints | int) -> Ints:
         self.budget.check()

@@ -22,7 +22,7 @@ from starfree.logic.formulas.target import Target
 from starfree.logic.ltl import Formula, atom, read_at, subformulas
 from starfree.verify.formulas.shortest import shortest_formula
 
-_SEARCHED_STATES = 24  # a formula small enough for the SAT search seldom has more
+_SEARCHED_STATES = 24  # with more, neither the SAT search nor a future formula is likely to pay
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _other_starts(
     machine: Moore, alphabet: Alphabet, forward: Target, future: bool, budget: Budget
 ) -> Iterator[tuple[Formula, Target, bool]]:
     yield moore_to_ltl(forward, budget, coarse=False), forward, True
-    if future:
+    if future and machine.states <= _SEARCHED_STATES:
         backward = Target.of(_fewest_states(_reversal(machine, budget), budget), alphabet)
         yield moore_to_ltl(backward, budget), backward, False
 

@@ -104,7 +104,8 @@ class _Encoding:
                     self.solver.add_all([-label[op], -start[i - 1][s], -start[s - 1][t]] for op in ("&", "|", "<->"))
             if s:
                 self.solver.add_all([-label[op], -start[i - 1][s], -self.label[s - 1]["!"]] for op in ("|", "->"))
-        self.solver.add_all([-label["!"], -last[op]] for op in (TRUE, FALSE, *sorted(UNARY), "<->"))
+        self.solver.add_all([-label["!"], -last[op]] for op in (*sorted(UNARY), "<->"))
+        self.solver.add_all([-label["!"], -last[constant]] for constant in (TRUE, FALSE))
         self.solver.add_all([-label[op], -last[op]] for op in "FGOH")
         add([-label["|"], -last["!"]])
 
