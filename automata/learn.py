@@ -21,7 +21,7 @@ QUERIES = 512  # asked between checks of the budget
 
 @dataclass(eq=False)
 class _Node:
-    """A leaf is a state, with the edges that lead to it. An inner node tells words apart by their label after `suffix`."""
+    """A leaf is a state, with the edges into it. An inner node tells words apart by their label after `suffix`."""
 
     label: int  # of every word below
     state: int = -1

@@ -33,8 +33,8 @@ DEFAULT_AXIS |= dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax", "SimplifiedLa
 
 # Operators that can turn a difference in the last bit into a large one.
 JUMPS = frozenset(
-    """ArgMax ArgMin Cast Ceil Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod QuantizeLinear Round Sign
-    ThresholdedRelu TopK""".split()  # noqa: SIM905
+    """ArgMax ArgMin Cast Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod
+    QuantizeLinear Round Sign ThresholdedRelu TopK""".split()  # noqa: SIM905
 )
 
 
@@ -177,9 +177,7 @@ def _reduce(v: Vectoriser, node: Node) -> list[str]:
     if not axes and (attributes(node).get("noop_with_empty_axes") or not v.rank(node.input[0])):
         raise Unbatchable(node_name(node))
     axes = [_shifted(axis) for axis in axes or range(v.rank(node.input[0]))]
-    if v.opset >= (13 if node.op_type == "ReduceSum" else 18):
-        return v.like(node, [source, v.constant(axes)])
-    return v.like(node, [source], axes=axes)
+    return [v.reduce(node.op_type, source, axes, keepdims=attributes(node).get("keepdims", 1))]
 
 
 def _cumsum(v: Vectoriser, node: Node) -> list[str]:
@@ -256,6 +254,41 @@ def _gemm(v: Vectoriser, node: Node) -> list[str]:
     return [v.op("Add", product, scaled(v.operand(node.input[2], 2), "beta")) if any(node.input[2:]) else product]
 
 
+def _quantise_dynamically(v: Vectoriser, node: Node) -> list[str]:
+    """The operator's definition, with a range for each word."""
+    shape, values = v.shape(node.input[0]), v.split(v.operand(node.input[0]), (v.trace[node.input[0]].size,))
+    zero, one, top = (v.constant(value, np.float32) for value in (0, 1, 255))
+    low = v.op("Min", v.reduce("ReduceMin", values, [1]), zero)
+    high = v.op("Max", v.reduce("ReduceMax", values, [1]), zero)
+    scale = v.op("Where", v.op("Equal", low, high), one, v.op("Div", v.op("Sub", high, low), top))
+    offset = v.op("Round", v.op("Clip", v.op("Neg", v.op("Div", low, scale)), zero, top))
+    levels = v.op("Clip", v.op("Add", v.op("Round", v.op("Div", values, scale)), offset), zero, top)
+    levels, offset = (v.op("Cast", name, to=onnx.TensorProto.UINT8) for name in (levels, offset))
+    return [v.split(levels, shape), v.split(scale, ()), v.split(offset, ())]
+
+
+def _dequantise(v: Vectoriser, node: Node) -> list[str]:
+    if node.input[1] not in v.stacked:
+        return _along_axis(v, node)
+    if len(node.input) != 3 or v.rank(node.input[1]) or v.trace[node.output[0]].dtype != np.float32:
+        raise Unbatchable(node_name(node))
+    rank = v.rank(node.output[0])
+    levels, scale, offset = (v.op("Cast", v.operand(name, rank), to=onnx.TensorProto.FLOAT) for name in node.input)
+    return [v.op("Mul", v.op("Sub", levels, offset), scale)]
+
+
+def _matmul_integer(v: Vectoriser, node: Node) -> list[str]:
+    """(a - z) b = a b - z (1 b), for the kernel takes only one zero point z."""
+    a, b, offset = (*node.input, "")[:3]
+    if v.rank(b) != 2 or b in v.stacked or (offset and v.rank(offset)):
+        raise Unbatchable(node_name(node))
+    if offset not in v.stacked:
+        return _trailing(v, node)
+    rest, ones = [v.operand(b), "", *v.fixed(node, 3)], v.constant(np.ones((1, v.shape(b)[0])), v.trace[a].dtype)
+    offset = v.op("Cast", v.operand(offset, v.rank(a)), to=onnx.TensorProto.INT32)
+    return [v.op("Sub", *v.like(node, [v.repeated(a), *rest]), v.op("Mul", offset, *v.like(node, [ones, *rest])))]
+
+
 def _einsum(v: Vectoriser, node: Node) -> list[str]:
     terms, arrow, result = (equation := attributes(node)["equation"].decode("ascii", "replace")).partition("->")
     row = next((letter for letter in string.ascii_lowercase if letter not in equation), None)
@@ -311,11 +344,14 @@ RULES: dict[str, Callable[[Vectoriser, Node], list[str]]] = {
     **dict.fromkeys(["BatchNormalization", "InstanceNormalization", "Attention"], _per_sample),
     **dict.fromkeys(["RNN", "GRU", "LSTM"], _recurrent),
     "CumSum": _cumsum,
+    "DequantizeLinear": _dequantise,
+    "DynamicQuantizeLinear": _quantise_dynamically,
     "Einsum": _einsum,
     "Expand": _expand,
     "Gather": _gather,
     "GatherND": _gather_nd,
     "Gemm": _gemm,
+    "MatMulInteger": _matmul_integer,
     "Pad": _pad,
     "Slice": _slice,
     "Tile": _tile,

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
-from starfree.extract.graph import all_nodes, all_tensors
+from starfree.extract.graph import all_nodes, all_tensors, nodes_in_order
 
 
 class Emitter:
@@ -22,22 +22,44 @@ class Emitter:
         taken |= {tensor.name for tensor in all_tensors(model)}
         self._names = (name for k in itertools.count() if (name := f"starfree_{k}") not in taken)
 
+    def fresh(self) -> str:
+        return next(self._names)
+
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = np.int64) -> str:
-        self.initializers.append(onnx.numpy_helper.from_array(np.asarray(value, dtype), next(self._names)))
+        self.initializers.append(onnx.numpy_helper.from_array(np.asarray(value, dtype), self.fresh()))
         return self.initializers[-1].name
 
     def op(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         """Add a standard operator with one output."""
-        self.nodes.append(onnx.helper.make_node(op_type, inputs, [name := next(self._names)], **attributes))
+        self.nodes.append(onnx.helper.make_node(op_type, inputs, [name := self.fresh()], **attributes))
         return name
 
     def like(self, node: onnx.NodeProto, inputs: Iterable[str], **attributes: Any) -> list[str]:
         """Add a copy of `node` with other inputs and some other attributes."""
-        outputs = [name and next(self._names) for name in node.output]
+        outputs = [name and self.fresh() for name in node.output]
         copy = onnx.helper.make_node(node.op_type, list(inputs), outputs, domain=node.domain, **attributes)
         copy.attribute.extend(attribute for attribute in node.attribute if attribute.name not in attributes)
         self.nodes.append(copy)
         return outputs
 
+    def reduce(self, op_type: str, name: str, axes: list[int], **attributes: Any) -> str:
+        """A reduction, whose axes became an input in one opset or another."""
+        if self.opset >= (13 if op_type == "ReduceSum" else 18):
+            return self.op(op_type, name, self.constant(axes), **attributes)
+        return self.op(op_type, name, axes=axes, **attributes)
+
     def reshape(self, name: str, shape: Iterable[int]) -> str:
         return self.op("Reshape", name, self.constant(list(shape)))
+
+    def rename(self, name: str, to: str) -> None:
+        """Rename the output of the last node."""
+        assert self.nodes[-1].output[0] == name
+        self.nodes[-1].output[0] = to
+
+    def install(self, model: onnx.ModelProto) -> None:
+        """Put the nodes in place of the model's own, but for those that no output needs."""
+        graph, outputs = model.graph, [output.name for output in model.graph.output]
+        needed = nodes_in_order(onnx.GraphProto(node=self.nodes), outputs)
+        del graph.node[:], graph.value_info[:]
+        graph.node.extend(needed)
+        graph.initializer.extend(self.initializers)

@@ -7,9 +7,11 @@ a tactic and a range of lengths gets a fixed share of the time, and a costly wor
 from __future__ import annotations
 
 import contextlib
+import heapq
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
@@ -29,13 +31,14 @@ from starfree.verify.search.learned import learn_by_testing
 from starfree.verify.search.queries import LETTERS, Oracle, is_model, machine_of, refute
 from starfree.verify.search.shrink import shrink
 
-PUMPS = 3000  # tried in order at each range of lengths
+PUMPS = 600  # tried systematically
+LONG = 256  # past this length few words can be afforded, and pumps get most of them
 ELITE = 6  # words kept for climbing, in each range of lengths and for each combination of labels
 LEARNED_STATES = 64
 SLOWEST = 4.0  # seconds for one word, during which the budget cannot be checked
 
 
-@dataclass
+@dataclass(eq=False)
 class _Range:
     """The lengths from `low` to `high`, and what has been seen there."""
 
@@ -44,6 +47,7 @@ class _Range:
     cost: float = 0  # seconds for one word
     elite: dict[tuple[int, ...], dict[float, list[int]]] = field(default_factory=dict)  # by labels, then by margin
     outcomes: dict[Pump, tuple[float, ...]] = field(default_factory=dict)
+    tries: Counter[Pump] = field(default_factory=Counter)
 
 
 @dataclass
@@ -89,8 +93,11 @@ class _Hunt:
         highs = sorted({min(1 << k, longest) for k in range(3, longest.bit_length() + 4)} - {0})
         self.ranges = [_Range(low + 1, high) for low, high in itertools.pairwise([0, *highs])]
         families = [words.runs, words.needle, words.skewed, words.factors, self._walk, self._lasso]
-        tactics = [(self._pump, 6.0), (self._climb, 2.0), *((self._sampler(family), 1.0) for family in families)]
-        self.arms = [_Arm(tactic, lengths, share) for lengths in self.ranges for tactic, share in tactics]
+        self.arms: list[_Arm] = []
+        for lengths in self.ranges:
+            self.arms.append(_Arm(self._pump, lengths, 24 if lengths.high > LONG else 2))
+            self.arms.append(_Arm(self._climb, lengths, 2))
+            self.arms += [_Arm(self._sampler(family), lengths, 1) for family in families]
 
     def step(self) -> None:
         if len(self.leads) < len(self.evidence.leads):
@@ -174,27 +181,29 @@ class _Hunt:
         return self.random.choice(self.guides).lasso(length) if self.guides else self.families.runs(length)
 
     def _pump(self, lengths: _Range) -> None:
+        """The most promising pumps come first, and come round again at other lengths, which have other remainders."""
         low, high = self._bounds(lengths)
-        length = self.random.randint(min(high, max(low, high - 3)), high)
-        waiting = (pump for pump in self._promising(lengths) if pump not in lengths.outcomes)
-        if chosen := list(itertools.islice(waiting, self._turn(lengths)[1])):
-            outcomes = self._try([pumped(pump, length) for pump in chosen], lengths)
-            lengths.outcomes.update(zip(chosen, outcomes, strict=True))
-        else:
-            self.arms = [arm for arm in self.arms if arm.lengths is not lengths or arm.tactic != self._pump]
+        length = self.random.randint(min(high, max(low, high - 12)), high)
+        ranked = enumerate(self._promising(lengths), 2)
+        chosen = heapq.nsmallest(self._turn(lengths)[1], ranked, key=lambda pair: pair[0] * 4 ** lengths.tries[pair[1]])
+        outcomes = self._try([pumped(pump, length) for _, pump in chosen], lengths)
+        for (_, pump), outcome in zip(chosen, outcomes, strict=True):
+            lengths.outcomes[pump] = outcome
+            lengths.tries[pump] += 1
 
-    def _promising(self, lengths: _Range) -> Iterator[Pump]:
-        """The pumps in order, but those that behaved just like an earlier one on shorter words go last."""
-        shorter = self.ranges[max(0, self.ranges.index(lengths) - 1)].outcomes
-        seen, alike = set[tuple[object, ...]](), []
+    def _promising(self, lengths: _Range) -> list[Pump]:
+        """First the pumps whose margins are still shrinking; last those that behave just like an earlier one."""
+        earlier = self.ranges[: self.ranges.index(lengths)][::-1]
+        seen, groups = set[object](), (list[Pump](), list[Pump](), list[Pump]())
         for pump in self.pumps:
-            if pump in shorter and (behaviour := (pump[1], *shorter[pump])) in seen:
-                alike.append(pump)
-                continue
-            if pump in shorter:
-                seen.add(behaviour)
-            yield pump
-        yield from alike
+            history = [shorter.outcomes[pump] for shorter in earlier[:3] if pump in shorter.outcomes]
+            if history and (pump[1:], history[0]) in seen:
+                groups[2].append(pump)
+            else:
+                groups[0 if history and history[0][0] < 0.999 * history[-1][0] else 1].append(pump)
+                seen.update((pump[1:], outcome) for outcome in history[:1])
+        drifting, plain, alike = groups
+        return [pump for pair in itertools.zip_longest(drifting, plain) for pump in pair if pump] + alike
 
     def _climb(self, lengths: _Range) -> None:
         """Mutate the words with the least margins, from this range and the one below."""
