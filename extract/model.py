@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import onnx
 
-from starfree.automata.alphabet import Alphabet, Word
+from starfree.automata.alphabet import Alphabet, Word, quote
 from starfree.base.arrays import Array, Floats, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, OutOfTime, Undecided
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from starfree.extract.lift.network import Network
     from starfree.extract.tabulate import Tabulation
 
+DERIVED_KEY = "starfree.derived_from"  # in the metadata of a model that is not meant to equal its source
+
 
 class Model(Language):
     def __init__(self, proto: onnx.ModelProto, description: Description, name: str, files: tuple[Path, ...] = ()):
@@ -39,6 +41,8 @@ class Model(Language):
         self.notes = tuple(f"{name}: the {node} makes its output random" for node in self.random_nodes)
         if baked := self.runner.baked_length:
             self.notes += (f"{name}: its input is declared dynamic, but the length {baked} is baked into the graph",)
+        for origin in (entry.value for entry in proto.metadata_props if entry.key == DERIVED_KEY):
+            self.notes += (f"{name} is {quote(origin[:300])[1:-1]}: a verdict on it is not one on the original",)
         self._lifted: Network | Undecided | None = None
         self._tabulation: Tabulation | None = None
 

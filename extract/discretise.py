@@ -1,0 +1,245 @@
+"""Rewrite a model so that it has finitely many states: hard attention, or values rounded to a grid.
+
+Sample runs tell which axes are positions and how large values get. That is only a guess, and it may be: the result
+is a new model, which is verified on its own.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import onnx
+
+from starfree.base.arrays import Array
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError
+from starfree.extract.discretise_expand import expand_attention, inlined
+from starfree.extract.emit import Emitter
+from starfree.extract.graph import all_nodes, attributes, node_name, nodes_in_order, reads
+from starfree.extract.model import DERIVED_KEY, Model
+from starfree.extract.session import RuntimeFault, Tracer
+
+Ties = Literal["leftmost", "rightmost"]
+
+SAMPLE_LENGTHS = (5, 8, 1, 2, 3, 11, 16, 23, 32) * 4
+SAMPLE_BYTES = 256 << 20
+PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "Einsum", "Conv")
+RECURRENT = ("RNN", "GRU", "LSTM", "Loop", "Scan")
+RESHAPES = ("Cast", "Expand", "Identity", "Reshape", "Unsqueeze")
+
+
+@dataclass(frozen=True)
+class _Attention:
+    """`node` turns `scores` into weights along `axis`."""
+
+    node: onnx.NodeProto
+    scores: str
+    axis: int
+    average_hard: bool = False
+
+
+def discretise_graph(
+    model: Model, ties: Ties | None, bits: int | None, budget: Budget
+) -> tuple[onnx.ModelProto, list[str]]:
+    """The model with hard attention if `ties` is given, and quantisers if `bits` is; and a list of the changes."""
+    proto = inlined(model.proto, 13 if bits or ties == "rightmost" else 1)
+    if any(node.op_type == "Attention" for node in proto.graph.node):
+        expand_attention(proto, _sample(model, proto, budget)[0])
+    rewrite = _Rewrite(proto, model.runner.inputs[0].name, _sample(model, proto, budget))
+    changes = rewrite.apply(ties, bits)
+    if not changes:
+        remedy = "If its attention is already hard, verify it as it is; `starfree inspect` tells."
+        raise InputError(f"{model.name}: it has no softmax or average-hard attention to replace", remedy)
+    main = {name for node in proto.graph.node for name in node.output}
+    for node in all_nodes(proto):
+        if node.op_type in RECURRENT or (node.op_type in ("Softmax", "Attention") and main.isdisjoint(node.output)):
+            changes.append(f"the {node_name(node)} is left as it is, so the result may not be finite-state")
+
+    digest = hashlib.sha256(model.files[0].read_bytes() if model.files else model.proto.SerializeToString()).hexdigest()
+    how = [f"hard attention with {ties} ties"] * bool(ties) + [f"{bits} bits"] * bool(bits)
+    origin = f"a discretised copy ({', '.join(how)}) of {model.files[0].name if model.files else model.name}, sha256 {digest}"
+    onnx.helper.set_model_props(
+        proto, {entry.key: entry.value for entry in proto.metadata_props} | {DERIVED_KEY: origin}
+    )
+    return proto, changes
+
+
+def _sample(model: Model, proto: onnx.ModelProto, budget: Budget) -> list[dict[str, Array]]:
+    """Every tensor, on some random words."""
+    runner, random, traces, size = model.runner, np.random.default_rng(0), list[dict[str, Array]](), 0
+    try:
+        tracer = Tracer(proto)
+        for length in SAMPLE_LENGTHS:
+            budget.check()
+            length = (
+                runner.baked_length - runner.frame if runner.baked_length else min(length, model.max_length or length)
+            )
+            traces.append(
+                tracer.run(runner.feed(runner.framed(random.integers(model.alphabet.size, size=(1, length)))))
+            )
+            size += sum(traces[-1][name].nbytes for node in proto.graph.node for name in node.output if name)
+            if size > SAMPLE_BYTES and len(traces) > 4:
+                break
+    except RuntimeFault as fault:
+        raise InputError(
+            f"{model.name}: it cannot be traced: {fault}", "Export it with plain tensor operators."
+        ) from None
+    return traces
+
+
+class _Rewrite:
+    def __init__(self, proto: onnx.ModelProto, tokens: str, traces: list[dict[str, Array]]) -> None:
+        self.proto, self.tokens, self.traces, self.out = proto, tokens, traces, Emitter(proto)
+        self.nodes = nodes_in_order(proto.graph)
+        self.writer = {name: node for node in self.nodes for name in node.output}
+        self.varying = {tokens}  # the tensors that depend on the tokens
+        for node in self.nodes:
+            if node.op_type not in ("Shape", "Size") and not self.varying.isdisjoint(reads(node)):
+                self.varying.update(filter(None, node.output))
+
+    def apply(self, ties: Ties | None, bits: int | None) -> list[str]:
+        heads = {head.node.output[0]: head for node in self.nodes if (head := self._attention(node))}
+        grids = self._grids(list(heads.values()), bits, hard=bool(ties)) if bits else {}
+        changes = [f"the {node_name(head.node)} became hard, with {ties} ties" for head in heads.values() if ties]
+        for node in self.nodes:
+            if ties and (head := heads.get(node.output[0])):
+                self.out.rename(self._harden(head, ties), node.output[0])
+            else:
+                self.out.nodes.append(node)
+            for k, name in enumerate(node.output):
+                if name in grids:
+                    node.output[k] = self.out.fresh()
+                    self.out.rename(self._quantise(node.output[k], name, *grids[name][1:]), name)
+        changes += [
+            f"the {kind} are rounded to steps of {step:g}, from {low * step:g} to {high * step:g}"
+            for name, (kind, step, low, high) in grids.items()
+        ]
+        self.out.install(self.proto)
+        return changes
+
+    def _attention(self, node: onnx.NodeProto) -> _Attention | None:
+        if node.op_type == "Softmax":
+            flattens = self.out.opset < 13
+            axis = attributes(node).get("axis", 1 if flattens else -1) % self.traces[0][node.input[0]].ndim
+            head: _Attention | None = _Attention(node, node.input[0], axis)
+        else:
+            head, flattens = self._normalisation(node) if node.op_type == "Div" else None, False
+        if head is None:
+            return None
+        sizes = {math.prod(t[head.scores].shape[head.axis : None if flattens else head.axis + 1]) for t in self.traces}
+        if len({trace[self.tokens].shape for trace in self.traces}) > 1:
+            return head if len(sizes) > 1 else None
+        # At a fixed length, classes may be as many as positions. But they weight nothing.
+        return (
+            head if sizes <= {*self.traces[0][self.tokens].shape} and self._until_product(node.output[0])[1] else None
+        )
+
+    def _source(self, name: str, through: tuple[str, ...]) -> onnx.NodeProto:
+        """The nearest node that the tensor comes from, other than these."""
+        while (node := self.writer.get(name, onnx.NodeProto())).op_type in through:
+            name = next((operand for operand in node.input if operand in self.varying), node.input[0])
+        return node
+
+    def _normalisation(self, node: onnx.NodeProto) -> _Attention | None:
+        """x / x.sum(), where x is exp(scores), or marks the best scores."""
+        total = self._source(node.input[1], (*RESHAPES, "Clip", "Max", "Add"))
+        shares = self._source(node.input[0], RESHAPES)
+        if total.op_type != "ReduceSum" or self._source(total.input[0], RESHAPES) is not shares:
+            return None
+        trace = self.traces[0]
+        axes = trace[total.input[1]].ravel().tolist() if any(total.input[1:]) else attributes(total).get("axes", [])
+        scores = []
+        if shares.op_type == "Exp":
+            scores = [shares.input[0]]
+            shift = self.writer.get(scores[0], onnx.NodeProto())
+            if shift.op_type == "Sub" and self._source(shift.input[1], (*RESHAPES, "Max")).op_type == "ReduceMax":
+                scores = [shift.input[0]]
+        elif shares.op_type in ("Equal", "GreaterOrEqual"):
+            maxima = (self._source(name, RESHAPES) for name in shares.input)
+            scores = [each.input[0] for each in maxima if each.op_type == "ReduceMax" and each.input[0] in shares.input]
+        if len(axes) != 1 or not scores or trace[scores[0]].shape != trace[node.output[0]].shape:
+            return None
+        return _Attention(node, scores[0], axes[0] % trace[scores[0]].ndim, shares.op_type != "Exp")
+
+    def _harden(self, head: _Attention, ties: Ties) -> str:
+        out, scores, axis = self.out, head.scores, head.axis
+        sample, result = self.traces[0][scores], self.traces[0][head.node.output[0]].dtype
+        kind = onnx.helper.np_dtype_to_tensor_dtype(result)
+        same_axes = out.opset >= 13 or head.node.op_type == "Softmax" or axis == sample.ndim - 1
+        if ties == "leftmost" and same_axes and sample.dtype == result and result in (np.float32, np.float16):
+            weights = out.op("Hardmax", scores, axis=axis)
+        else:
+            best = out.op("ArgMax", scores, axis=axis, **({"select_last_index": 1} if ties == "rightmost" else {}))
+            keys = out.op(
+                "Range", out.constant(0), out.op("Gather", out.op("Shape", scores), out.constant(axis)), out.constant(1)
+            )
+            keys = keys if axis == sample.ndim - 1 else out.reshape(keys, [-1] + [1] * (sample.ndim - 1 - axis))
+            weights = out.op("Cast", out.op("Equal", keys, best), to=kind)
+        if head.average_hard or not any(np.isneginf(trace[scores]).all(axis).any() for trace in self.traces):
+            return weights
+        # Where every key is masked a softmax gives NaN. Attend to nothing there, rather than to a masked position.
+        sees = out.op("Greater", out.reduce("ReduceMax", scores, [axis]), out.constant(-np.inf, sample.dtype))
+        return out.op("Where", sees, weights, out.constant(0, result))
+
+    def _until_product(self, name: str) -> tuple[set[str], bool]:
+        """The tensors that attention weights pass through on their way to the values, and whether they get there."""
+        passed, arrived = {name}, False
+        for node in self.nodes:
+            if node.op_type not in ("Shape", "Size") and not passed.isdisjoint(node.input):
+                if node.op_type in PRODUCTS or (node.op_type == "Mul" and {*node.input} & self.varying - passed):
+                    arrived = True
+                else:
+                    passed.update(node.output)
+        return passed, arrived
+
+    def _raw_scores(self, head: _Attention) -> str | None:
+        """The scaled product of queries and keys, before any mask or bias."""
+        paths, seen = [[head.scores]], set[str]()
+        for path in paths:
+            node = self.writer.get(path[-1], onnx.NodeProto())
+            if node.op_type in PRODUCTS and path[-1] in self.varying:
+                while len(path) > 1 and self.writer[path[-2]].op_type in ("Mul", "Div"):
+                    path.pop()
+                return path[-1]
+            paths += [[*path, name] for name in node.input if name in self.varying - seen]
+            seen.update(node.input)
+        return None
+
+    def _grids(self, heads: list[_Attention], bits: int, hard: bool) -> dict[str, tuple[str, float, int, int]]:
+        """For each tensor to round: what it holds, the step, and the least and greatest number of steps."""
+        skipped = {name for head in heads for name in self._until_product(head.node.output[0])[0]}
+        skipped |= {head.scores for head in heads} | {output.name for output in self.proto.graph.output}
+        kinds = {}
+        for node in self.nodes:
+            residual = node.op_type == "Add" and self.varying.issuperset(node.input)
+            for name in node.input if node.op_type in PRODUCTS else node.output if residual else ():
+                if name in self.varying and name in self.writer and name not in skipped:
+                    kinds[name] = f"activations from the {node_name(self.writer[name])}"
+        kinds |= {name: f"scores of the {node_name(head.node)}" for head in heads if (name := self._raw_scores(head))}
+        grids, top = {}, 1 << bits - 1
+        for name, kind in kinds.items():
+            values = np.concatenate([trace[name].ravel() for trace in self.traces])
+            if values.dtype.kind == "f" and (np.abs(values) < 1e4).all():  # what is larger holds a mask
+                grids[name] = kind, _best_step(values.astype(float), top), -top, top - 1
+        for head in heads if not hard else ():
+            grids[head.node.output[0]] = f"weights of the {node_name(head.node)}", 0.5**bits, 0, 2 * top - 1
+        return grids
+
+    def _quantise(self, source: str, name: str, step: float, low: int, high: int) -> str:
+        size, least, most = (self.out.constant(value, self.traces[0][name].dtype) for value in (step, low, high))
+        steps = self.out.op("Round", self.out.op("Div", source, size))
+        return self.out.op("Mul", self.out.op("Clip", steps, least, most), size)
+
+
+def _best_step(values: Array, top: int) -> float:
+    """The power of two with the least squared error. Dividing by it is exact."""
+    values = values[:: 1 + len(values) // 50_000]
+    widest = math.ceil(math.log2(max(np.abs(values).max(initial=0), 1e-3) / (top - 1)))
+    steps = [2.0**power for power in range(widest, widest - 4, -1)]
+    return min(
+        steps, key=lambda step: float(((np.clip(np.round(values / step), -top, top - 1) * step - values) ** 2).sum())
+    )
