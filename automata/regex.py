@@ -81,7 +81,8 @@ class _Parser:
         self.mentioned: set[str] = set()
         self.wildcard = False
         if alphabet is None:
-            self.whole_names = bool(re.search(r"\s", re.sub(rf"{QUOTED}|\{{[\s0-9,]*\}}", "_", text.strip())))
+            unquoted = re.sub(rf'{QUOTED}|".*|\{{[\s0-9,]*\}}', "_", text.strip())
+            self.whole_names = bool(re.search(r"\s", unquoted))
         else:
             self.whole_names = any(len(symbol) > 1 for symbol in alphabet.symbols)
 

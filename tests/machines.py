@@ -24,6 +24,14 @@ def random_machine(rng, states, symbols="ab", labels=2):
     return Moore(tuple(symbols), rng.integers(states, size=(states, len(symbols))), rng.integers(labels, size=states))
 
 
+def random_text(rng, depth):
+    if not depth:
+        return rng.choice(["a", "b", "c", "a", "b", ".", "[ab]", "[^a]", "[b-c]", "()"])
+    x, y = random_text(rng, depth - 1), random_text(rng, rng.integers(depth))
+    mark = rng.choice(["*", "+", "?", "{2}", "{0,2}", "{2,}", "{1,3}", "{,2}", "{0}"])
+    return rng.choice([x + y, x + y, f"({x}|{y})", f"({x}){mark}"])
+
+
 def words(letters, longest):
     for length in range(longest + 1):
         yield from itertools.product(range(letters), repeat=length)

@@ -16,7 +16,7 @@ from starfree.automata.moore import Moore
 from starfree.base import limits
 from starfree.base.budget import UNLIMITED
 from starfree.base.errors import InputError, LimitReached
-from tests.machines import random_machine, regex
+from tests.machines import random_machine, random_text, regex
 
 
 def multiplication_table(machine, limit=40):
@@ -91,7 +91,7 @@ def sample(rng):
 
 
 def assert_witness_replays(machine, text):
-    """The text itself is replayed. 60 is a multiple of every cycle length on six states."""
+    """The text itself is replayed. 60 is a multiple of every cycle length that occurs."""
     alphabet = Alphabet(machine.symbols)
     claim = text.split(": ", 1)[1].replace("the empty word", "``")
     spelled = [re.sub(r"\((.*?)\)\^n", lambda part: f" {part[1]} " * 60, word) for word in re.findall("`(.*?)`", claim)]
@@ -101,8 +101,8 @@ def assert_witness_replays(machine, text):
 
 def test_agrees_with_the_definitions_and_witnesses_replay():
     rng, seen = np.random.default_rng(0), set()
-    for _ in range(400):
-        machine = sample(rng)
+    for k in range(700):
+        machine = sample(rng) if k % 2 else regex(random_text(rng, 3), "abc")
         if monoid := multiplication_table(machine):
             found, expected = classify(machine, True, UNLIMITED), by_definition(machine, *monoid)
             assert found.monoid_size == len(monoid[0])
@@ -128,6 +128,36 @@ def test_agrees_with_the_definitions_and_witnesses_replay():
 )
 def test_known_languages(text, name, member):
     assert membership(regex(text, "ab"), name, True, UNLIMITED).member is member
+
+
+def in_c_rasp(machine):
+    """The published procedure, with dense floating-point algebra on weights and potentials together."""
+    arcs = [(p, a, q) for p, row in enumerate(machine.delta.tolist()) for a, q in enumerate(row)]
+    graph, (n, k) = nx.DiGraph((p, q) for p, _, q in arcs), machine.delta.shape
+    block = {q: min(states) for states in nx.strongly_connected_components(graph) for q in states}
+    arcs, unit = [(p, a, q) for p, a, q in arcs if block[p] == block[q]], np.eye(n + n * k)
+    for _ in range(n):
+        equations = np.array([unit[q] - unit[p] - unit[n + block[p] * k + a] for p, a, q in arcs])
+        free = unit - np.linalg.pinv(equations) @ equations
+        block = {
+            q: min(p for p in block if block[p] == block[q] and abs(free[p] - free[q]).max() < 1e-6) for q in block
+        }
+    return len(set(block.values())) == n
+
+
+def test_c_rasp_agrees_with_dense_algebra():
+    rng, seen = np.random.default_rng(3), set()
+    for _ in range(100):
+        blocks = ("".join(rng.choice(list("abc"), rng.integers(2, 5))) for _ in range(rng.integers(2, 4)))
+        machine = regex(f"({'|'.join(blocks)})*")
+        seen.add(member := membership(machine, "c-rasp", True, UNLIMITED).member)
+        assert member == in_c_rasp(machine)
+    assert seen == {True, False}
+
+
+def test_the_first_of_two_letters_is_not_local():
+    found = classify(regex("a*c.*", "abc"), True, UNLIMITED)
+    assert found.classes["locally-testable"] is found.classes["locally-threshold-testable"] is False
 
 
 def symmetric_group(n):

@@ -46,7 +46,7 @@ JFLAP_8 = """<structure type="editor_panel"><structure type="transition_graph"><
 SAMPLES = [
     ("att", "0 1 b b\n1 2 a a\n2 3 c c\n3 4 d d\n2\n4\n", "ba|bacd"),
     ("att", "1 0 b\n1 1 a\n0 0 a\n0 0 b\n1 0.0\n0 Infinity\n", "a*"),
-    ("att", "0 1 1 1 0\n0 0 0 0\n0 2 <eps> <eps>\n2 1 0\n1\n", "0*[01]"),
+    ("att", "0 1 1 1 0\n0 0 0 0\n0 2 <eps> <eps>\n2 1 0 0\n1\n", "0*[01]"),
     (
         "json",
         dfa_json(states=[0, 1], input_symbols=[0, 1], transitions={1: {0: 0, 1: 1}}, initial_state=1, final_states=[1]),
@@ -99,6 +99,7 @@ def test_other_tools_files_however_they_were_saved(read, kind, text, expected):
     ("kind", "text", "message"),
     [
         ("att", "0 1 a b\n1\n", "line 1: this is a transducer"),
+        ("att", "0 1 5 0\n1 1 2 2\n1\n", "line 1: this is a transducer"),
         ("att", "0 1 a a 0.5\n1\n", "weighted"),
         ("att", "0 1 a\nstate one\n", "line 2"),
         ("att", " \n", "empty"),

@@ -14,15 +14,7 @@ from starfree.automata.regex import parse_regex
 from starfree.base import limits
 from starfree.base.budget import UNLIMITED
 from starfree.base.errors import InputError, LimitReached
-from tests.machines import AWKWARD, oracle, random_machine, regex, same, words
-
-
-def random_text(rng, depth):
-    if not depth:
-        return rng.choice(["a", "b", "c", "a", "b", ".", "[ab]", "[^a]", "[b-c]", "()"])
-    x, y = random_text(rng, depth - 1), random_text(rng, rng.integers(depth))
-    mark = rng.choice(["*", "+", "?", "{2}", "{0,2}", "{2,}", "{1,3}", "{,2}", "{0}"])
-    return rng.choice([x + y, x + y, f"({x}|{y})", f"({x}){mark}"])
+from tests.machines import AWKWARD, oracle, random_machine, random_text, regex, same, words
 
 
 def test_agrees_with_python():

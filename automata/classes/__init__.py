@@ -17,12 +17,14 @@ from starfree.base.errors import InputError, Undecided
 
 __all__ = ["CLASSES", "Classification", "Membership", "before_last_letter", "classify", "membership"]
 
+_SMALL = 200  # states
+
 
 class _Rule(NamedTuple):
     test: Callable[[Subject], Witness | None]
     superclass: str | None = None  # its "no" is inherited
     subclass: str | None = None  # its "yes" is inherited
-    presumes_superclass: bool = True  # otherwise the test is tried even so, for a more direct witness
+    presumes_superclass: bool = True  # otherwise a small machine is tested even so, for a more direct witness
 
 
 # Tests on the automaton come before those on the monoid, so that a timeout costs the fewest answers.
@@ -114,7 +116,7 @@ def _apply(subject: Subject, rule: _Rule, known: dict[str, Membership]) -> Membe
     if rule.subclass and _decide(subject, rule.subclass, known).member:
         return Membership(True)
     outer = _decide(subject, rule.superclass, known) if rule.superclass else Membership(True)
-    if outer.member or not rule.presumes_superclass:
+    if outer.member or (not rule.presumes_superclass and subject.machine.states <= _SMALL):
         try:
             witness = rule.test(subject)
         except Undecided as error:

@@ -66,7 +66,7 @@ def _cyclic_pair_in_a_component(subject: Subject) -> Witness | None:
 def locally_testable(subject: Subject) -> Witness | None:
     """For a counter-free machine, the test of Kim, McNaughton and McCloskey as Trahtman states it.
 
-    If (p, q) is cyclic and p reaches q, then q does not reach p, and ps reaches q only if qs does.
+    If (p, q) is cyclic and p reaches q, then q does not reach p, and ps reaches q exactly when qs does.
     """
     if witness := _cyclic_pair_in_a_component(subject):
         return witness
@@ -74,26 +74,30 @@ def locally_testable(subject: Subject) -> Witness | None:
     delta, cycles = machine.delta, subject.cycles
     reaches = reachability(delta, subject.component, budget)
 
-    def on_course(pairs: Ints) -> Bools:
-        return reaches[delta[pairs // size], (pairs % size)[:, None]]
+    def prospects(pairs: Ints) -> tuple[Bools, Bools]:
+        """For each letter, whether each of the two states can get to the second one after it."""
+        return reaches[delta[pairs // size], (pairs % size)[:, None]], cycles[pairs % size] >= 0
 
     def step(pairs: Ints) -> Ints:
-        staying = cycles[pairs % size]
-        return np.where(on_course(pairs) & (staying >= 0), delta[pairs // size] * size + staying, -1)
+        return np.where(np.logical_and(*prospects(pairs)), delta[pairs // size] * size + cycles[pairs % size], -1)
 
-    def leaving(pairs: Ints) -> Bools:
-        return on_course(pairs) & (cycles[pairs % size] < 0)
+    def parting(pairs: Ints) -> Bools:
+        return np.asarray(np.not_equal(*prospects(pairs)))
 
     first, second = _cyclic_pairs(subject)
     sources = (first * size + second)[reaches[first, second]]
-    found = search(sources, step, lambda pairs: np.asarray(leaving(pairs).any(1)), budget)
+    found = search(sources, step, lambda pairs: np.asarray(parting(pairs).any(1)), budget)
     if found is None:
         return None
-    (p, q), word = divmod(found[0], size), found[1]
-    word += (int(leaving(np.array([machine.run(word, p) * size + machine.run(word, q)])).argmax()),)
-    word += path(delta, machine.run(word, p), q, budget)
-    e, cause = _common_loop(subject, p, q), "words with the same factors up to length n differ"
-    return in_context(machine, cause, [e, word, e], [e, word, e, word, e], budget, p)
+    (p, q), s = divmod(found[0], size), found[1]
+    s += (int(parting(np.array([machine.run(s, p) * size + machine.run(s, q)])).argmax()),)
+    e, ps, qs = _common_loop(subject, p, q), machine.run(s, p), machine.run(s, q)
+    if reaches[ps, q]:  # x leads from p to q, and from q away for good
+        x = s + path(delta, ps, q, budget)
+        cause = "words with the same factors up to length n differ"
+        return in_context(machine, cause, [e, x, e], [e, x, e, x, e], budget, p)
+    x, y = path(delta, p, q, budget), s + path(delta, qs, q, budget)  # y is harmless after x, and fatal before it
+    return in_context(machine, _SAME_COUNTS, [e, x, e, y, e], [e, y, e, x, e], budget, p)
 
 
 def locally_threshold_testable(subject: Subject) -> Witness | None:

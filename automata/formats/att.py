@@ -18,12 +18,14 @@ _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|infinity|inf",
 def read_att(text: str, source: str) -> AutomatonFile:
     file = AutomatonFile(source)
     started = False
-    for line, content in enumerate(text.split("\n"), 1):
-        fields = content.split()
+    rows = [content.split() for content in text.split("\n")]
+    # A fourth field is a weight or an output. `0 1 5 0` could be either, so the other lines decide.
+    outputs = any(len(fields) > 3 and fields[0].isdecimal() and fields[2] == fields[3] != "0" for fields in rows)
+    for line, fields in enumerate(rows, 1):
         if not fields or fields[0][0] == "#":
             continue
         if not all(field.isdecimal() for field in fields[: 2 if len(fields) > 2 else 1]) or len(fields) > 5:
-            raise file.error(f"{brief(content)} is not a transition or a final state", _LAYOUT, line)
+            raise file.error(f"{brief(' '.join(fields))} is not a transition or a final state", _LAYOUT, line)
         state = fields[0].lstrip("0")
         if not started:
             file.add_start(state)
@@ -34,7 +36,7 @@ def read_att(text: str, source: str) -> AutomatonFile:
         symbol, rest = fields[2], fields[3:]
         if rest and rest[0] == symbol:
             rest = rest[1:]
-        elif len(rest) == 2 or (rest and not _NUMBER.fullmatch(rest[0])):
+        elif len(rest) == 2 or (rest and (outputs or not _NUMBER.fullmatch(rest[0]))):
             cause = f"this is a transducer: it reads {brief(symbol)} and writes {brief(rest[0])}"
             raise file.error(cause, "Project it onto its input, with fstproject.", line)
         if _is_present(file, rest, line):

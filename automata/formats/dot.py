@@ -89,7 +89,9 @@ def _refuse_other_machines(file: AutomatonFile, states: dict[str, Attributes], a
     reads = [_label(edge.attributes) for edge in arcs]
     finals = any(map(_is_final, states.values()))
     names = [_label(node) for node in states.values()]
-    if any(re.search(r"(?:\| ?|/ )(?:push|pop)\(|. ?, ?.+ ?(?:→|->|;) ?.", read[:200]) for read in reads):
+    if any(
+        re.search(r"(?:\| ?|/ )(?:push|pop)\(|./ \(.+, .+\)$|. ?, ?.+ ?(?:→|->|;) ?.", read[:200]) for read in reads
+    ):
         kind = "a pushdown automaton: its edges work a stack"
     elif reads and all(re.search(r"(?:^|:)[01]\.\d+$", read) for read in reads) and not finals:
         kind = "a probabilistic model: its edges carry probabilities"

@@ -33,7 +33,8 @@ def read_json(text: str, source: str) -> AutomatonFile:
         # Keys are always text, so 0 and "0" must be the same name.
         data = json.loads(text, object_pairs_hook=unique, parse_int=str)
     except json.JSONDecodeError as error:
-        raise file.error(f"not JSON ({error.msg}, column {error.colno})", "Correct it.", error.lineno) from None
+        remedy = "JSON has double quotes, no comments, and no comma before a closing bracket."
+        raise file.error(f"not JSON ({error.msg}, column {error.colno})", remedy, error.lineno) from None
     except RecursionError:
         raise file.error("the JSON nests too deeply", _LAYOUT) from None
     if not isinstance(data, dict):

@@ -14,8 +14,9 @@ from starfree.automata.graphs import is_acceptor, sinks
 from starfree.automata.moore import Moore
 from starfree.base.errors import InputError
 
-SVG_EDGES = 600  # Graphviz cannot be interrupted, and needs minutes for a few thousand
+SVG_EDGES = 2000  # Graphviz cannot be interrupted
 
+_LAYERED_EDGES = 160  # dot took 2 s for this many and 10 s for 240; neato took 2 s for 2,000
 _LINE = 18  # characters in one line of an edge's label
 _LISTED = 8  # symbols in one label
 _GREY = 'color="#b0b0b0" fontcolor="#808080"'
@@ -62,7 +63,8 @@ def write_svg(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
     edges = sum(len(set(row.values())) for row in written_arcs(machine, sink).values())
     if edges > SVG_EDGES:
         raise InputError(f"a picture with {edges:,} edges is past the limit of {SVG_EDGES}", "Write DOT or JSON.")
-    svg: str = pygraphviz.AGraph(string=write_dot(machine, sink, notes)).draw(format="svg", prog="dot").decode()
+    layout = {"prog": "dot"} if edges <= _LAYERED_EDGES else {"prog": "neato", "args": "-Goverlap=scale -Elen=2"}
+    svg: str = pygraphviz.AGraph(string=write_dot(machine, sink, notes)).draw(format="svg", **layout).decode()
     return svg
 
 
