@@ -1,0 +1,215 @@
+"""Evaluate terms on many classes, or pairs of classes, at once.
+
+Inside, a value has the shape `(*cell, queries, keys)`. For each kernel the classes are laid along the position
+axes, so that onnxruntime runs the routine that it runs on a word.
+
+The sign of zero is ignored throughout: only a division by zero could tell it, and that ends the proof.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from starfree.base.arrays import Array, Floats, distinct_rows
+from starfree.base.errors import Undecided
+from starfree.extract.bounds import radius_of
+from starfree.extract.lift.network import Computed, Fixed, Offsets, Rearranged, Term
+from starfree.extract.lift.operators import ELEMENTWISE
+from starfree.extract.session import RuntimeFault
+from starfree.logic.program import Fidelity
+
+QUERY, KEY = 0, 1
+Roles = tuple[int, ...]  # of a term's varying axes
+Use = tuple[Term, Roles]
+
+
+class Cells(NamedTuple):
+    """Values, and how far the running model's may be from them (None: not at all)."""
+
+    centre: Array
+    radius: Floats | None = None
+
+    def map(self, change: Callable[[Array], Array]) -> Cells:
+        return Cells(change(self.centre), None if self.radius is None else change(self.radius))
+
+    @property
+    def spread(self) -> Floats:
+        return np.zeros(self.centre.shape) if self.radius is None else self.radius
+
+
+def along(cells: Cells, role: int) -> Cells:
+    """From `(rows, *cell)` to the inner layout."""
+    return cells.map(lambda x: np.expand_dims(np.ascontiguousarray(np.moveaxis(x, 0, -1)), -1 - role))
+
+
+def operands(use: Use) -> list[Use]:
+    term, roles = use
+    role = dict(zip(term.varying, roles, strict=True))
+    return [
+        (arg, tuple(role.get(axes[k], QUERY) for k in arg.varying))
+        for arg, axes in zip(term.args, term.maps, strict=True)
+    ]  # type: ignore[arg-type]
+
+
+class Evaluation:
+    """`given` holds position-wise terms by rows. Pairwise values go in `values`, with `offset` as key less query."""
+
+    def __init__(
+        self, given: Mapping[Term, Cells], fidelity: Fidelity | None = None, offset: int = 0, rows: int = 1
+    ) -> None:
+        self.values: dict[Use, Cells] = {(t, (QUERY,) * len(t.varying)): along(x, QUERY) for t, x in given.items()}
+        self.rows = max((len(cells.centre) for cells in given.values()), default=rows)
+        self.fidelity, self.offset = fidelity, offset
+
+    def cells(self, term: Term) -> Cells:
+        """A position-wise term, as `(rows, *cell)`."""
+        found = self.value((term, (QUERY,) * len(term.varying)))
+        return found.map(lambda x: np.broadcast_to(np.moveaxis(x[..., 0], -1, 0), (self.rows, *term.cell)))
+
+    def value(self, root: Use) -> Cells:
+        stack = [root]
+        while stack:
+            if (use := stack[-1]) in self.values:
+                stack.pop()
+            elif waiting := [arg for arg in operands(use) if arg not in self.values]:
+                stack += waiting
+            else:
+                self.values[use] = self._step(use, [self.values[arg] for arg in operands(use)])
+        return self.values[root]
+
+    def _step(self, use: Use, args: list[Cells]) -> Cells:
+        term, roles = use
+        if isinstance(term, Fixed):
+            value = term.value.reshape(*term.cell, 1, 1)
+            return Cells(value, np.full(value.shape, term.radius) if term.radius else None)
+        if isinstance(term, Rearranged):
+            return _rearrange(term, args)
+        if isinstance(term, Offsets):
+            a, b = (arg.centre[0] if term.pattern.classes > 1 else np.zeros((1, 1), int) for arg in args)
+            found = term.table[a, b, term.pattern.offset(self.offset if roles[0] == QUERY else -self.offset)]
+            return Cells(np.moveaxis(found, (0, 1), (-2, -1)))
+        assert isinstance(term, Computed), f"no value was given for a {type(term).__name__}"
+        self._inspect(term, args)
+        try:
+            return _entrywise(term, args) if term.kernel.op in ELEMENTWISE else _laid_out(term, roles, args)
+        except RuntimeFault as fault:
+            raise Undecided(f"the {term.kernel.name} fails on some word: {fault}") from None
+
+    def _inspect(self, term: Computed, args: list[Cells]) -> None:
+        op, x = term.kernel.op, args[0].centre
+        divisor = (
+            args[-1].centre
+            if op in ("Div", "Mod", "Reciprocal")
+            else x
+            if op == "Pow" and (args[1].centre < 0).any()
+            else None
+        )
+        if divisor is not None and not divisor.all():
+            raise Undecided(f"the {term.kernel.name} divides by zero on some word")
+        if (
+            self.fidelity
+            and x.dtype.kind == "f"
+            and (op == "Round" or (op == "QuantizeLinear" and args[1].centre.size == 1))
+        ):
+            with np.errstate(all="ignore"):
+                steps = x if op == "Round" else x / args[1].centre.item()
+                furthest = np.fmax.reduce(np.abs(steps - np.rint(steps)), None, initial=0)
+            self.fidelity.note_margin("rounding", 0.5 - float(furthest))
+
+
+def _rearrange(term: Rearranged, args: list[Cells]) -> Cells:
+    rows = np.broadcast_shapes(*(arg.centre.shape[-2:] for arg in args))
+
+    def take(parts: list[Array]) -> Array:
+        flat = [np.broadcast_to(x, x.shape[:-2] + rows).reshape(-1, *rows) for x in parts]
+        joined, source = flat[0] if len(flat) == 1 else np.concatenate(flat), term.source.ravel()
+        unmoved = len(source) == len(joined) and (source == np.arange(len(source))).all()
+        return np.asarray(joined if unmoved else joined[source]).reshape(*term.cell, *rows)
+
+    exact = all(arg.radius is None for arg in args)
+    return Cells(take([arg.centre for arg in args]), None if exact else take([arg.spread for arg in args]))
+
+
+def _run(term: Computed, args: list[Cells]) -> Cells:
+    centres, radii = [arg.centre for arg in args], [arg.radius for arg in args]
+    result = term.kernel(centres)[term.index]
+    if not term.noisy and all(radius is None for radius in radii):
+        return Cells(result)
+    radius = radius_of(term, centres, radii, result)
+    return Cells(result, radius if radius.any() else None)
+
+
+def _entrywise(term: Computed, args: list[Cells]) -> Cells:
+    if term.kernel.op == "Clip":  # whose bounds must be scalars
+        if any(arg.centre.size > 1 for arg in args[1:]):
+            raise Undecided(f"the {term.kernel.name} has bounds that depend on the tokens")
+        args = [args[0], *(arg.map(np.squeeze) for arg in args[1:])]
+    return _run(term, args)
+
+
+def _laid_out(term: Computed, roles: Roles, args: list[Cells]) -> Cells:
+    rows = np.broadcast_shapes(*(arg.centre.shape[-2:] for arg in args))
+    places = {role: term.axes[k] for k, role in zip(term.varying, roles, strict=True)}
+    for role in (QUERY, KEY):
+        busy = [k for k, arg in enumerate(args) if arg.centre.shape[role - 2] > 1]
+        free = (
+            [places[role]]
+            if role in places
+            else [a for a, size in enumerate(term.cell) if size == 1 and a not in places.values()]
+        )
+        fitting = [axis for axis in free if all(axis in term.labels[k] for k in busy)]
+        if busy and not fitting:
+            return _row_by_row(term, roles, args, role, [k for k in busy if places.get(role, -1) not in term.labels[k]])
+        if busy:
+            places[role] = fitting[0]
+
+    # A single row or column goes through another routine than a word's many, so it is doubled.
+    counts = {role: max(2, rows[role]) for role in places}
+    placed = []
+    for arg, operand, label in zip(args, term.args, term.labels, strict=True):
+        for role, axis in places.items():
+            if axis in label and (
+                arg.centre.shape[role - 2] > 1
+                or label.index(axis) in operand.axes
+                or term.kernel.op.endswith("Elements")
+            ):
+                arg = arg.map(
+                    lambda x, role=role, at=label.index(axis): _spread(x, role, counts[role]).swapaxes(role - 2, at)
+                )  # type: ignore[misc]
+        placed.append(arg.map(lambda x: x[..., 0, 0]))
+    found = _run(term, placed).map(lambda x: x[..., None, None])
+    for role, axis in places.items():
+        found = found.map(lambda x, role=role, axis=axis: x.swapaxes(role - 2, axis))  # type: ignore[misc]
+    return found.map(lambda x: np.ascontiguousarray(x[..., : rows[0], : rows[1]]))
+
+
+def _spread(x: Array, role: int, count: int) -> Array:
+    return x if x.shape[role - 2] == count else np.repeat(x, count, role - 2)
+
+
+def _row_by_row(term: Computed, roles: Roles, args: list[Cells], role: int, awkward: list[int]) -> Cells:
+    """One run for each distinct value of the `awkward` operands, which have no axis to lay the classes along."""
+    axis, count = role - 2, args[awkward[0]].centre.shape[role - 2]
+    parts = [np.moveaxis(x, axis, 0).reshape(count, -1) for k in awkward for x in (args[k].centre, args[k].spread)]
+    first, group = distinct_rows(np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in parts]))
+    found, order = [], []
+    for number, one in enumerate(first):
+        members = np.flatnonzero(group == number)
+        chosen = [
+            [one] if k in awkward else members if arg.centre.shape[axis] > 1 else [0] for k, arg in enumerate(args)
+        ]
+        result = _laid_out(
+            term, roles, [arg.map(lambda x, at=at: x.take(at, axis)) for arg, at in zip(args, chosen, strict=True)]
+        )  # type: ignore[misc]
+        found.append(result.map(lambda x, size=len(members): _spread(x, role, size)))  # type: ignore[misc]
+        order.append(members)
+    back = np.argsort(np.concatenate(order))
+    exact = all(part.radius is None for part in found)
+    centre, radius = (
+        np.concatenate(each, axis).take(back, axis)
+        for each in zip(*((part.centre, part.spread) for part in found), strict=True)
+    )
+    return Cells(centre, None if exact else radius)

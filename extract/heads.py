@@ -1,0 +1,148 @@
+"""One hard-attention head as program variables, with the checks that make that reading exact."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from starfree.base.arrays import Floats, Ints
+from starfree.base.errors import Undecided
+from starfree.extract.evaluate import KEY, Cells
+from starfree.extract.recency import Recency
+from starfree.extract.scoring import MASK_GAP, Region, Scoring
+from starfree.logic import program as p
+from starfree.logic.attention import Window, attend, flat_scores
+
+# Scores further apart than this keep their order through a softmax in float32; nearer ones may come out equal.
+SOFTMAX_GAP = 2.0**-19
+
+
+class WrongGuess(Undecided):
+    """A mask turned out not to be one. The model's program has been rebuilt without that guess: start again."""
+
+
+class Head:
+    """`values_of` gives the value of each key, in a noisy network; `retract` is called when a guess fails."""
+
+    def __init__(
+        self,
+        scoring: Scoring,
+        number: int,
+        rightmost: bool,
+        *,
+        guess: bool,
+        retract: Callable[[], None],
+        shorten: Callable[[int, str], None],
+        values_of: Callable[[Ints], Ints],
+    ) -> None:
+        self.scoring, self.number, self.rightmost = scoring, number, rightmost
+        self.retract, self.shorten, self.values_of = retract, shorten, values_of
+        self.name = f"head {number} of the {scoring.contest.node}"
+        typical = {
+            region.at: scoring.typical(region.at)[number] if guess and len(scoring.regions) > 1 else 0.0
+            for region in scoring.regions
+        }
+        masked = {at for at, score in typical.items() if score < max(typical.values()) - MASK_GAP}
+        self.visible = [region for region in scoring.regions if region.at not in masked]
+        self.hidden = [region for region in scoring.regions if region.at in masked]
+        # A row sees no key if it has fewer than `left` positions before it and fewer than `right` after it.
+        self.left = min((max(0, -r.high) for r in self.visible if r.low <= 0), default=math.inf)
+        self.right = min((max(0, r.low) for r in self.visible if r.high >= 0), default=math.inf)
+        self.recency = Recency(scoring, number, rightmost, self.visible[0].at) if scoring.biases else None
+        if self.recency and len({region.at for region in self.visible}) > 1:
+            raise self.recency.obstacle()
+        self.lowest, self.highest_hidden = math.inf, -math.inf
+        self.flat = False  # whether rows with no visible key matter; all hidden scores must then be equal
+        self.hidden_score: float | None = None
+
+    @property
+    def blind_end(self) -> str | None:
+        """The end of the word, if its row is the only one that sees no key."""
+        return {(1, math.inf): "first", (math.inf, 1): "last"}.get((self.left, self.right))
+
+    def variable(
+        self, query: p.Variable, key: p.Variable, value: p.Variable, blind_ignored: bool, name: str
+    ) -> p.Variable:
+        default: p.Variable = p.Constant(0)
+        self.flat = bool(self.left and self.right and not blind_ignored)
+        if self.flat:
+            behind = [r for r in self.hidden if r.high > -self.left and r.low < self.right]
+            windows = [Window(max(r.low, 1 - self.left), min(r.high, self.right - 1), flat_scores) for r in behind]
+            if min(self.left, self.right) == 1 and self.rightmost == (self.right == 1):
+                default = value  # the row is at that end of the word, so the tie goes to its own position
+            else:
+                default = attend(
+                    default, default, value, default, windows, self.rightmost, f"{name}, with every key masked"
+                )
+        windows = [Window(r.low, r.high, partial(self._scores, r)) for r in self.visible]
+        return attend(
+            query, key, value, default, windows, self.recency.rightmost if self.recency else self.rightmost, name
+        )
+
+    def _scores(self, region: Region, queries: Ints, keys: Ints) -> Floats:
+        scoring, contest = self.scoring, self.scoring.contest
+        compared = contest.compared_after_softmax or scoring.sides[KEY].noisy  # with every key that there is
+        asked = np.arange(len(scoring.sides[KEY])) if compared else keys
+        rows = {at: self._rows(queries, asked, at) for at in dict.fromkeys(r.at for r in self.visible)}
+        hidden = list(dict.fromkeys(r.at for r in self.hidden))
+        if self.recency:
+            found = self.recency.scores((len(queries), len(asked)))
+            if (reach := self.recency.reach(found, hidden, self.flat)) is not None:
+                self.shorten(
+                    reach, f"past {reach:,} positions, what the {self.recency.bias.node} adds is no longer a tie rule"
+                )
+        else:
+            found = rows[region.at][0].centre
+            self._check_mask([each[0] for each in rows.values()], [self._rows(queries, asked, at)[0] for at in hidden])
+            self._check_order([each[0] for each in rows.values()], asked)
+        if contest.softened:
+            used = [*rows.values(), *(self._rows(queries, asked, at) for at in hidden if self.left and self.right)]
+            if not all(np.isfinite(cells.centre).all() for each in used for cells in each):
+                raise Undecided(f"{self.name} takes a softmax of a row with every key masked, which gives NaN")
+        return np.asarray(found[:, keys] if compared else found)
+
+    def _rows(self, queries: Ints, keys: Ints, offset: int) -> list[Cells]:
+        return [cells.map(lambda x: x[self.number]) for cells in self.scoring.scores(queries, keys, offset)]
+
+    def _check_mask(self, visible: list[Cells], hidden: list[Cells]) -> None:
+        if not hidden:
+            return
+        self.lowest = min(self.lowest, *(float(_end(cells, -1).min()) for cells in visible))
+        self.highest_hidden = max(self.highest_hidden, *(float(_end(cells, 1).max()) for cells in hidden))
+        holds = self.highest_hidden + SOFTMAX_GAP < self.lowest
+        if self.flat:
+            self.hidden_score = self.highest_hidden if self.hidden_score is None else self.hidden_score
+            holds &= self.hidden_score == self.highest_hidden == min(float(_end(cells, -1).min()) for cells in hidden)
+        if not holds:
+            self.retract()
+            raise WrongGuess(f"the mask of {self.name} is overcome by some scores")
+
+    def _check_order(self, visible: list[Cells], keys: Ints) -> None:
+        """Note the smallest gap, and see that noise decides no contest between different values."""
+        centre = np.hstack([cells.centre for cells in visible]) if len(visible) > 1 else visible[0].centre
+        with np.errstate(invalid="ignore"):
+            gaps = np.diff(np.sort(centre, 1).astype(np.float64), axis=1)
+        gap = float(gaps.min(initial=math.inf, where=gaps > 0))
+        self.scoring.fidelity.note_margin("score", gap)
+        softmax = self.scoring.contest.compared_after_softmax * SOFTMAX_GAP * (1 if centre.itemsize > 2 else 2**13)
+        if gap > softmax and all(cells.radius is None for cells in visible):
+            return
+        radius = np.hstack([cells.spread for cells in visible])
+        order = np.argsort(centre - radius, 1)
+        centre, radius = np.take_along_axis(centre, order, 1), np.take_along_axis(radius, order, 1)
+        value = np.tile(self.values_of(keys), len(visible))[order]
+        # Keys whose intervals chain together form a cluster. One that is not an exact tie must have one value.
+        apart = (centre - radius)[:, 1:] > np.maximum.accumulate(centre + radius, 1)[:, :-1] + softmax
+        cluster = np.cumsum(np.column_stack([np.ones(len(centre), bool), apart])).reshape(centre.shape)[:, 1:]
+        inexact = ~apart & ((centre[:, 1:] != centre[:, :-1]) | (radius[:, 1:] + radius[:, :-1] > 0))
+        if np.isin(cluster[~apart & (value[:, 1:] != value[:, :-1])], cluster[inexact]).any():
+            raise Undecided(
+                f"two scores of {self.name} are so close that its choice is not certain", "Try --max-length."
+            )
+
+
+def _end(cells: Cells, side: int) -> Floats:
+    return cells.centre if cells.radius is None else cells.centre + side * cells.radius

@@ -1,0 +1,197 @@
+"""Rules for operators that compute: on terms by onnxruntime, and on positions by expressions where they are exact."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import onnx
+
+from starfree.base.arrays import Array
+from starfree.extract.lift import expressions as ex
+from starfree.extract.lift import prove
+from starfree.extract.lift.expressions import Expr, choose, make
+from starfree.extract.lift.layout import Labels, index_exprs, joined_dims, joined_terms
+from starfree.extract.lift.network import Computed, Dims, NoRule, Span, Tensor, Term
+from starfree.extract.lift.operators import UNSTEADY, is_noisy, labels_of
+from starfree.extract.lift.tensors import Call, Index, constant, dim_of, entrywise, objects, symbolic, value_of
+
+SHORTEST_HORIZON = 100  # an expression that is exact on fewer tokens is not kept
+TESTS = frozenset(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or", "Xor"])
+
+
+def _not(a: Expr) -> Expr:
+    return make("eq", a, 0)
+
+
+def _min(a: Expr, b: Expr) -> Expr:
+    return choose(make("lt", b, a), b, a)
+
+
+def _max(a: Expr, b: Expr) -> Expr:
+    return choose(make("lt", a, b), b, a)
+
+
+def _quotient(a: Expr, b: Expr) -> Expr:
+    """Rounded towards zero, as onnxruntime divides integers."""
+    return choose(make("lt", a, 0), make("sub", 0, make("div", make("sub", 0, a), b)), make("div", a, b))
+
+
+EXPRESSIONS: dict[str, Callable[..., Expr]] = {
+    "Add": lambda a, b: make("add", a, b),
+    "Sub": lambda a, b: make("sub", a, b),
+    "Mul": lambda a, b: make("mul", a, b),
+    "Neg": lambda a: make("sub", 0, a),
+    "Abs": lambda a: _max(a, make("sub", 0, a)),
+    "Relu": lambda a: _max(a, 0),
+    "Sign": lambda a: make("sub", make("lt", 0, a), make("lt", a, 0)),
+    "Min": lambda *operands: reduce(_min, operands),
+    "Max": lambda *operands: reduce(_max, operands),
+    "Equal": lambda a, b: make("eq", a, b),
+    "Less": lambda a, b: make("lt", a, b),
+    "Greater": lambda a, b: make("lt", b, a),
+    "LessOrEqual": lambda a, b: _not(make("lt", b, a)),
+    "GreaterOrEqual": lambda a, b: _not(make("lt", a, b)),
+    "Not": _not,
+    "And": lambda a, b: choose(a, b, 0),
+    "Or": lambda a, b: choose(a, 1, b),
+    "Xor": lambda a, b: _not(make("eq", a, b)),
+    "Where": choose,
+    **dict.fromkeys(["Floor", "Ceil", "Round"], lambda a: a),
+}
+
+
+def compute(call: Call) -> list[Tensor]:
+    """Any operator that `labels_of` knows, provided that it keeps positions apart."""
+    operands = call.operands
+    if not all(isinstance(operand, Index | Term) for operand in operands):
+        raise NoRule("computes with a selection, or a reshaped tensor, in a way that is not plain attention")
+    labels, positional = labels_of(call), all(isinstance(operand, Index) for operand in operands)
+    if positional and (exact := _exactly(call, labels)):
+        return [exact]
+    if all(value_of(operand) is not None for operand in operands):
+        return fold(call)
+    if any(label[axis] is None for x, label in zip(operands, labels, strict=True) for axis in x.axes):
+        raise NoRule("mixes the values at different positions")
+
+    found: list[Tensor] = []
+    for index, sample in enumerate(call.kernel([_sample(operand) for operand in operands])):
+        dims = joined_dims(operands, labels, sample.shape)
+        if positional and _is_steady(call, sample):
+            basis = [index_exprs(x, label, dims)[1] for x, label in zip(operands, labels, strict=True)]
+            found.append(Index(dims, sample.dtype, basis=frozenset().union(*basis)))
+            continue
+        dims, parts = joined_terms(call, operands, labels, dims)
+        noisy = is_noisy(call, parts["args"], Tensor(dims, sample.dtype))
+        found.append(Computed(dims, sample.dtype, call.kernel, tuple(map(tuple, labels)), index, noisy, **parts))
+    return found
+
+
+def fold(call: Call) -> list[Tensor]:
+    return [constant(value) for value in call.kernel([operand.value for operand in call.operands])]
+
+
+def _sample(operand: Tensor) -> Array:
+    value: Array | None = value_of(operand)
+    return np.ones(operand.cell, operand.dtype) if value is None else value
+
+
+def _is_steady(call: Call, sample: Array) -> bool:
+    exprs = call.operands[0].exprs
+    if call.op == "Log" and exprs is not None and all(map(ex.is_boolean, exprs.flat)):
+        return True  # the mask log(tril(ones)): exactly 0 and -inf
+    return call.op not in UNSTEADY and (sample.dtype.kind != "f" or not call.op.startswith("Reduce"))
+
+
+def _exactly(call: Call, labels: Sequence[Labels]) -> Index | None:
+    """The result as expressions, if the operator computes them without rounding or overflow."""
+    operands, (rule, dtype) = call.operands, _expression_rule(call)
+    if not rule or dtype.kind not in "iufb" or any(operand.exprs is None for operand in operands):
+        return None
+    dims = joined_dims(operands, labels, np.broadcast_shapes(*(operand.cell for operand in operands)))
+    cells: list[Any] = [index_exprs(x, label, dims)[0] for x, label in zip(operands, labels, strict=True)]
+    if call.op in ("Div", "Mod") and not all(isinstance(e, int) and e > 0 for e in cells[1].flat):
+        return None
+    exprs = entrywise(rule, *cells)
+    if call.op in ("Add", "Sub", "Mul", "Neg", "Abs", "Cast") and not keeps_exact(call, exprs, dims, dtype):
+        return None
+    return symbolic(dims, dtype, exprs)
+
+
+def _expression_rule(call: Call) -> tuple[Callable[..., Expr] | None, np.dtype[Any]]:
+    op, dtype = call.op, call.operands[call.op == "Where"].dtype
+    if op == "Cast":
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(call.attributes["to"])
+        return (lambda a: a if dtype.kind != "b" or ex.is_boolean(a) else _not(_not(a))), dtype
+    if op == "Clip":
+        sides = [side for side, bound in zip((_max, _min), call.inputs[1:], strict=False) if bound is not None]
+        return (lambda a, *ends: reduce(lambda e, k: sides[k](e, ends[k]), range(len(ends)), a)), dtype
+    if op == "Div" and dtype.kind != "f":
+        return _quotient, dtype
+    if op == "Mod" and call.attributes.get("fmod"):
+        return (
+            lambda a, b: choose(make("lt", a, 0), make("sub", 0, make("mod", make("sub", 0, a), b)), make("mod", a, b))
+        ), dtype
+    if op == "Mod":
+        return (lambda a, b: make("mod", a, b)), dtype
+    return EXPRESSIONS.get(op), np.dtype(bool) if op in TESTS else dtype
+
+
+def keeps_exact(call: Call, exprs: Array, dims: Dims, dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` holds the expressions on inputs of a useful length. That length then bounds the proof."""
+    if dtype.kind == "b":
+        return True
+    high = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else np.iinfo(dtype).max
+    low = -high if dtype.kind == "f" else np.iinfo(dtype).min
+    extra = max(0, *call.lifting.starts, *(dim.extra for dim in dims if isinstance(dim, Span)))
+    tokens = min((ex.stays_within(e, low, high, extra) for e in set(exprs.flat)), default=np.inf)
+    if tokens >= SHORTEST_HORIZON:
+        call.shorten(tokens, f"counts further than {dtype} is exact")
+    return bool(tokens >= SHORTEST_HORIZON)
+
+
+def range_(call: Call) -> list[Tensor]:
+    if all(value_of(operand) is not None for operand in call.operands):
+        return fold(call)
+    (start,), (stop,), (step,) = (call.sizes(k) or [] for k in range(3))
+    if step not in (1, -1):
+        raise NoRule("counts in steps other than 1")
+    dims, dtype = (dim_of(make("mul", make("sub", stop, start), step)),), call.inputs[0].dtype
+    at = [ex.T[0]] if isinstance(dims[0], Span) else list(range(dims[0]))
+    exprs = objects([make("add" if step > 0 else "sub", start, t) for t in at], [len(at)])
+    if not keeps_exact(call, exprs, dims, dtype):
+        raise NoRule(f"counts in {dtype}")
+    return [symbolic(dims, dtype, exprs)]
+
+
+def triangle(call: Call) -> list[Tensor]:
+    """Trilu and EyeLike, on a pair of position axes."""
+    tensor, rank = call.inputs[0], len(call.inputs[0].dims)
+    if tensor.axes != [rank - 2, rank - 1]:
+        return compute(call) if call.op == "Trilu" else fold(call)
+    offset = make("sub", ex.T[1], ex.T[0])
+    if call.op == "EyeLike":
+        to = call.attributes.get("dtype")
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(to) if to else tensor.dtype
+        return [symbolic(tensor.dims, dtype, objects([make("eq", offset, call.attributes.get("k", 0))], ()))]
+    (k,) = call.sizes(1) or [0]
+    kept = _not(make("lt", offset, k) if call.attributes.get("upper", 1) else make("lt", k, offset))
+    if isinstance(tensor, Index) and tensor.exprs is None:
+        return [Index(tensor.dims, tensor.dtype, basis=tensor.determinants | {kept})]
+    mask = symbolic(tensor.dims[-2:], np.dtype(bool), objects([kept], ()))
+    return compute(call.instead("Where", mask, tensor, constant(np.zeros((), tensor.dtype))))
+
+
+def hot_at(index: Expr, at: Expr, extra: int, extras: tuple[int, ...]) -> Expr:
+    """Whether `index`, which may count from the end, names entry `at` of an axis of `N + extra`."""
+    inside = make("lt", index, ex.length(extra))
+    if not prove.always(choose(make("lt", index, make("sub", 0, ex.length(extra))), 0, inside), extras):
+        raise NoRule("may index past the end of the sequence")
+    return make("eq", at, from_start(index, extra))
+
+
+def from_start(index: Expr, extra: int) -> Expr:
+    negative = make("lt", index, 0) if ex.bounds(index, ex.ENDLESS)[0] < 0 else 0
+    return choose(negative, make("add", index, ex.length(extra)), index)

@@ -1,0 +1,151 @@
+"""Integer expressions for tensors that hold no token: sizes, masks, and the choices of hard attention.
+
+An expression is a number or a tuple `(operator, *operands)`. Truth values are 0 and 1. The variables are the
+input's length `N` and the indices `T[0]`, `T[1]` along a tensor's position axes. For a head h, query i and key j:
+`tied(h, i, j)` says that j has the top score, `count(h, i, j)` is the number of such keys up to j, `total(h, i)`
+the number of them all, and `first(h, i)` and `last(h, i)` are the outermost.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+Expr = int | float | tuple[Any, ...]  # the only floats are the infinities
+
+N: Expr = ("n",)
+T: tuple[Expr, Expr] = (("t0",), ("t1",))
+CHOICES = ("tied", "count", "total", "first", "last")
+ENDLESS = 1 << 40  # no input this long fits in any memory
+
+_MEANING: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a // b,  # rounds down; the divisor is a positive number
+    "mod": lambda a, b: a % b,
+    "lt": lambda a, b: (a < b) * 1,
+    "eq": lambda a, b: (a == b) * 1,
+}
+
+
+def make(op: str, a: Expr, b: Expr) -> Expr:
+    """A binary operator of `_MEANING`, folded where that is plain. Sizes fold to `a * N + b`."""
+    if not isinstance(a, tuple) and not isinstance(b, tuple):
+        found: Expr = _MEANING[op](a, b)
+        return (op, a, b) if found != found else found  # NaN has no bounds, so that callers drop it
+    if (b == 0 and op in ("add", "sub")) or (b == 1 and op in ("mul", "div")):
+        return a
+    if (a == 0 and op == "add") or (a == 1 and op == "mul"):
+        return b
+    if (left := affine(a)) and (right := affine(b)):
+        slope, start = left[0] - right[0], left[1] - right[1]
+        least, most = sorted((slope + start, slope * ENDLESS + start))
+        if op in ("lt", "eq") and (least > 0 or most < 0 or least == most or (op == "lt" and least == 0)):
+            return int(_MEANING[op](least, 0))
+        if (line := affine((op, a, b))) and not line[0]:
+            return line[1]
+    return (op, a, b)
+
+
+def choose(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    if not isinstance(condition, tuple) or then == otherwise:
+        return then if condition else otherwise
+    return ("if", condition, then, otherwise)
+
+
+def length(extra: int) -> Expr:
+    return make("add", N, extra)
+
+
+def mirrored(index: Expr, extra: int) -> Expr:
+    """The same place, counted from the other end of an axis of `N + extra` entries."""
+    return make("sub", length(extra - 1), index)
+
+
+def affine(e: Expr) -> tuple[int, int] | None:
+    """`a, b` if the expression is `a * N + b`."""
+    if not isinstance(e, tuple):
+        return (0, e) if isinstance(e, int) else None
+    if e == N:
+        return 1, 0
+    if e[0] not in ("add", "sub", "mul", "div") or not (x := affine(e[1])) or not (y := affine(e[2])):
+        return None
+    if e[0] in ("add", "sub"):
+        return _MEANING[e[0]](x[0], y[0]), _MEANING[e[0]](x[1], y[1])
+    if e[0] == "mul":
+        return None if x[0] and y[0] else (x[0] * y[1] + x[1] * y[0], x[1] * y[1])
+    return None if x[0] % y[1] else (x[0] // y[1], x[1] // y[1])
+
+
+def parts(e: Expr) -> Iterator[tuple[Any, ...]]:
+    if isinstance(e, tuple):
+        yield e
+        for operand in e[1:]:
+            yield from parts(operand)
+
+
+def heads_in(e: Expr) -> set[tuple[Any, ...]]:
+    """A head is `("head", number, extra)`, where its keys number `N + extra`."""
+    return {part for part in parts(e) if part[0] == "head"}
+
+
+def substitute(e: Expr, values: Mapping[Expr, Expr]) -> Expr:
+    if not isinstance(e, tuple) or e in values or e[0] == "head":
+        return values.get(e, e) if isinstance(e, tuple) else e
+    operands = [substitute(operand, values) for operand in e[1:]]
+    return make(e[0], *operands) if e[0] in _MEANING else choose(*operands) if e[0] == "if" else (e[0], *operands)
+
+
+def evaluate(e: Expr, values: Mapping[Expr, Any]) -> Any:
+    """For expressions without heads; the values may be arrays."""
+    if not isinstance(e, tuple):
+        return e if abs(e) < 1 << 63 else float(e)
+    if e in values:
+        return values[e]
+    operands = [evaluate(operand, values) for operand in e[1:]]
+    return np.where(*operands) if e[0] == "if" else _MEANING[e[0]](*operands)
+
+
+@lru_cache(maxsize=4096)
+def bounds(e: Expr, n: int, extra: int = 0) -> tuple[float, float]:
+    """An interval for all inputs of up to `n` tokens, where no axis has more than `extra` entries more."""
+    if not isinstance(e, tuple):
+        return e, e
+    op = e[0]
+    if op in ("lt", "eq", "tied"):
+        return 0, 1
+    if op in ("n", "t0", "t1", *CHOICES):
+        return {"n": (1, n), "count": (0, n + extra), "total": (1, n + extra)}.get(op, (0, n + extra - 1))
+    (a, b), (c, d) = (bounds(operand, n, extra) for operand in e[-2:])
+    if op == "if":
+        return min(a, c), max(b, d)
+    if math.inf in map(abs, (a, b, c, d)):
+        return -math.inf, math.inf
+    corners = [0, d - 1] if op == "mod" else [_MEANING[op](x, y) for x in (a, b) for y in (c, d)]
+    return min(corners), max(corners)
+
+
+def is_boolean(e: Expr) -> bool:
+    low, high = bounds(e, ENDLESS)
+    return low >= 0 and high <= 1
+
+
+def stays_within(e: Expr, low: float, high: float, extra: int) -> float:
+    """The number of tokens up to which the expression is known to lie between `low` and `high`."""
+
+    def inside(n: int) -> bool:
+        least, most = bounds(e, n, extra)
+        return low <= least and most <= high
+
+    good, bad = 0, ENDLESS
+    if inside(bad):
+        return math.inf
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if inside(middle) else (good, middle)
+    return good

@@ -1,0 +1,184 @@
+"""Rules for operators that index: Gather, GatherElements, GatherND, OneHot and ScatterElements."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from starfree.base.arrays import Array, Ints
+from starfree.extract.lift import expressions as ex
+from starfree.extract.lift import prove, selection
+from starfree.extract.lift.arithmetic import compute, fold, from_start, hot_at
+from starfree.extract.lift.expressions import Expr, choose, make
+from starfree.extract.lift.layout import index_exprs, moved, reshaped
+from starfree.extract.lift.network import Dims, NoRule, Span, Tensor, Term
+from starfree.extract.lift.tensors import Call, Folded, Index, dim_of, entrywise, objects, sizes_of, symbolic, value_of
+
+
+def _counting(dims: Dims, axis: int) -> Array:
+    """The index along `axis` of each entry of a cell."""
+    result = Tensor(dims, np.dtype(int))
+    entries: list[Expr] = [ex.T[result.axes.index(axis)]] if axis in result.axes else list(range(result.cell[axis]))
+    return objects(entries, [len(entries) if other == axis else 1 for other in range(len(dims))])
+
+
+def _free(dims: Dims) -> Dims:
+    return tuple(Span(dim.extra) if isinstance(dim, Span) else dim for dim in dims)
+
+
+def gather(call: Call) -> list[Tensor]:
+    data, indices = call.operands
+    if value_of(data) is not None and value_of(indices) is not None and data.value.size > 64:
+        return fold(call)
+    if isinstance(data, Folded) and call.op == "Gather" and isinstance(indices, Index) and indices.exprs is not None:
+        return [_from_folded(call, data, indices)]
+    if not isinstance(data, Index | Term):
+        raise NoRule("indexes a tensor that mixes positions with other axes")
+    if not isinstance(indices, Index) or indices.exprs is None:
+        if call.op == "GatherND":
+            raise NoRule("takes indices that depend on the tokens")
+        return compute(call)
+
+    if call.op == "Gather":
+        axis, added = call.axis(0), len(indices.dims)
+        dims = _free((*data.dims[:axis], *indices.dims, *data.dims[axis + 1 :]))
+        _check_rank(dims)
+        exprs = index_exprs(indices, range(axis, axis + added), dims)[0]
+        assert exprs is not None
+        places = [_counting(dims, k if k < axis else k + added - 1) for k in range(len(data.dims)) if k != axis]
+        places.insert(axis, exprs.reshape(exprs.shape + (1,) * (len(data.dims) - axis - 1)))
+    elif call.op == "GatherElements":
+        dims = indices.dims
+        places = [indices.exprs if k == call.axis(0) else _counting(dims, k) for k in range(len(dims))]
+    else:
+        batch, named = call.attributes.get("batch_dims", 0), indices.cell[-1]
+        rest = data.dims[batch + named :]
+        dims = _free((*indices.dims[:-1], *rest))
+        _check_rank(dims)
+        places = [_counting(dims, k) for k in range(batch)]
+        places += [indices.exprs[..., k].reshape(indices.cell[:-1] + (1,) * len(rest)) for k in range(named)]
+        places += [_counting(dims, k) for k in range(len(dims) - len(rest), len(dims))]
+    if any(isinstance(e, tuple) for axis, at in enumerate(places) if axis not in data.axes for e in at.flat):
+        return _look_up(call, data, indices)
+    return [_take(call, data, dims, places)]
+
+
+def _check_rank(dims: Dims) -> None:
+    if sum(isinstance(dim, Span) for dim in dims) > 2:
+        raise NoRule("has more than two position axes")
+
+
+def _look_up(call: Call, table: Tensor, indices: Index) -> list[Tensor]:
+    """A row of a table for each position, as far as the table goes."""
+    if call.op == "GatherND" or indices.selects:
+        raise NoRule("indexes a table by a position")
+    size, extra = table.cell[call.axis(0)], max(0, *indices.extras, 0)
+    limit = min(ex.stays_within(e, -size, size - 1, extra) for e in indices.determinants)
+    call.shorten(limit, "runs off the end of a table")
+    (found,) = compute(call)
+    if isinstance(found, Index):
+        found.limit = limit
+    return [found]
+
+
+def _take(call: Call, data: Index | Term, dims: Dims, places: list[Array]) -> Tensor:
+    """`places[a]` gives, for each entry of the result, the index along axis a of `data`."""
+    cell = Tensor(dims, data.dtype).cell
+    fixed = [0 if axis in data.axes else at.astype(np.int64) for axis, at in enumerate(places)]
+    source: Ints = np.broadcast_to(data.numbered()[tuple(fixed)], cell)
+    along = [
+        np.broadcast_to(entrywise(lambda e, extra=extra: from_start(e, extra), places[axis]), cell)
+        for axis, extra in zip(data.axes, data.extras, strict=True)
+    ]
+    distinct = [list(dict.fromkeys(at.flat)) for at in along]
+    if isinstance(data, Index):
+        if data.exprs is not None and along:
+            entries = data.exprs.ravel()[source.ravel()].reshape(cell)
+            found = entrywise(lambda e, *at: ex.substitute(e, dict(zip(ex.T, at, strict=False))), entries, *along)
+            return symbolic(dims, data.dtype, found)
+        if not any(ex.heads_in(e) for each in distinct for e in each) and all(len(each) == 1 for each in distinct):
+            return moved(data, dims, source, [each[0] for each in distinct])
+        data = selection.term_of(call, data)
+    if len(data.varying) == 1:
+        return selection.fetch(call, data, data.varying[0], dims, along[data.varying[0]], source)
+    spans = list(dims)
+    for k in data.varying:
+        if len(distinct[k]) > 1 or distinct[k][0] not in ex.T or distinct[0] == distinct[1]:
+            raise NoRule("fetches from a pairwise tensor")
+        spans[Tensor(dims, data.dtype).axes[ex.T.index(distinct[k][0])]] = data.spans[k]
+    return moved(data, tuple(spans), source, [each[0] if k in data.varying else 0 for k, each in enumerate(distinct)])
+
+
+def _from_folded(call: Call, data: Folded, indices: Index) -> Tensor:
+    """`v[batch, head, winner]`, which exporters write as one Gather on the flattened first axes."""
+    rest = tuple(map(dim_of, data.sizes[1:]))
+    slope, shift = ex.affine(data.sizes[0]) or (0, 0)
+    if call.axis(0) or not slope or any(isinstance(dim, Span) for dim in rest):
+        raise NoRule("indexes a tensor that mixes positions with other axes")
+    size = ex.length(shift // slope)
+    inner = reshaped(data.inner, [slope, size, *sizes_of(Tensor(rest, data.dtype))])
+    if not isinstance(inner, Term):
+        raise NoRule("indexes a tensor that mixes positions with other axes")
+
+    def block(e: Expr) -> int:
+        guess = ex.substitute(e, {part: 0 for part in ex.parts(e) if part[0] in (*ex.CHOICES, "t0", "t1")})
+        found = int(ex.evaluate(guess, {ex.N: 1000})) // (1000 + shift // slope)
+        within = make("sub", e, make("mul", found, size))
+        if not 0 <= found < slope or not prove.always(
+            choose(make("lt", within, 0), 0, make("lt", within, size)), indices.extras
+        ):
+            raise NoRule(selection.NOT_A_CHOICE)
+        return found
+
+    assert indices.exprs is not None
+    dims, exprs = (*indices.dims, *rest), indices.exprs.reshape(indices.cell + (1,) * len(rest))
+    blocks = entrywise(block, exprs)
+    places = [blocks, entrywise(lambda e, k: make("sub", e, make("mul", k, size)), exprs, blocks)]
+    return _take(call, inner, dims, places + [_counting(dims, k) for k in range(len(indices.dims), len(dims))])
+
+
+def one_hot(call: Call) -> list[Tensor]:
+    indices, depth, values = call.operands
+    if value_of(depth) is not None:
+        return compute(call)
+    axis, span = call.axis(-1, len(indices.dims) + 1), dim_of((call.sizes(1) or [])[0])
+    if not isinstance(indices, Index) or indices.exprs is None or not isinstance(span, Span):
+        raise NoRule("makes one-hot rows of something other than a position")
+    off, on = call.sizes(2) or []
+    dims = (*indices.dims[:axis], span, *indices.dims[axis:])
+    _check_rank(dims)
+    exprs = index_exprs(indices, [k + (k >= axis) for k in range(len(indices.dims))], dims)[0]
+    assert exprs is not None
+    extras = Tensor(dims, values.dtype).extras
+    hot = entrywise(
+        lambda e, at: choose(hot_at(e, at, span.extra, extras), on, off),
+        np.expand_dims(exprs, axis),
+        _counting(dims, axis),
+    )
+    return [symbolic(dims, values.dtype, hot)]
+
+
+def scatter(call: Call) -> list[Tensor]:
+    """ScatterElements of one entry to each row: how PyTorch makes a one-hot row."""
+    data, indices, updates = call.operands
+    axis = call.axis(0)
+    if axis not in data.axes:
+        return compute(call)
+    labels = range(len(data.dims))
+    whole = all(dim == (1 if k == axis else _free(data.dims)[k]) for k, dim in enumerate(_free(indices.dims)))
+    if (
+        not whole
+        or call.attributes.get("reduction", b"none") != b"none"
+        or any(getattr(x, "exprs", None) is None for x in call.operands)
+    ):
+        raise NoRule("scatters along the sequence")
+    extra = data.extras[data.axes.index(axis)]
+    index, update = (index_exprs(x, labels, data.dims)[0] for x in (indices, updates))
+    assert index is not None and update is not None
+    exprs = entrywise(
+        lambda old, e, new, at: choose(hot_at(e, at, extra, data.extras), new, old),
+        data.exprs,
+        index,
+        update,
+        _counting(data.dims, axis),
+    )
+    return [symbolic(data.dims, data.dtype, exprs)]

@@ -1,0 +1,274 @@
+"""The Network: a lifted graph, still numeric.
+
+A *term* is a tensor that depends on tokens. Along a position axis its entries depend only on what is at that
+position, so it is described by one *cell*: its shape with every position axis cut to length 1. A term with one
+such axis is position-wise, and one with two is pairwise. Positions interact only in `Picked` and `Mixed`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from starfree.base.arrays import Array, Ints
+
+if TYPE_CHECKING:
+    from starfree.extract.kernel import Kernel
+
+_serials = itertools.count()
+
+End = Literal["first", "last"]
+AxisMap = tuple[int | None, ...]  # for each position axis of an operand, which one of the result it becomes
+
+
+class NoRule(Exception):
+    """A node has no meaning that is known to hold for every length. The text completes "the node ..."."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A position axis with `extra` more entries than the input has tokens.
+
+    Entry t stands for position `start + t`, or the mirror of that if `flipped`; the input's first token is at 0.
+    `start` is None while nothing along the axis depends on tokens.
+    """
+
+    extra: int
+    start: int | None = None
+    flipped: bool = False
+
+
+Dims = tuple[int | Span, ...]
+
+
+class Pattern(NamedTuple):
+    """All that a positional tensor sees: `head` first positions, then a period; `tail` last ones; short offsets."""
+
+    head: int = 0
+    period: int = 1
+    tail: int = 0
+    reach: int = 0
+
+    @property
+    def classes(self) -> int:
+        return (self.head + self.period) * (self.tail + 1)
+
+    def position(self, from_start: Array, from_end: Array) -> Array:
+        early = np.where(from_start < self.head, from_start, self.head + (from_start - self.head) % self.period)
+        return np.asarray(early * (self.tail + 1) + np.minimum(from_end, self.tail))
+
+    def offset(self, difference: Array | int) -> Array:
+        return np.asarray(np.clip(difference, -self.reach, self.reach) + self.reach)
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    dims: Dims
+    dtype: np.dtype[Any]
+
+    @cached_property
+    def cell(self) -> tuple[int, ...]:
+        return tuple(1 if isinstance(dim, Span) else dim for dim in self.dims)
+
+    @cached_property
+    def axes(self) -> list[int]:
+        """Where the position axes are."""
+        return [axis for axis, dim in enumerate(self.dims) if isinstance(dim, Span)]
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        return [dim for dim in self.dims if isinstance(dim, Span)]
+
+    @property
+    def extras(self) -> tuple[int, ...]:
+        return tuple(span.extra for span in self.spans)
+
+    def numbered(self) -> Ints:
+        return np.arange(int(np.prod(self.cell))).reshape(self.cell)
+
+
+@dataclass(eq=False, repr=False)
+class Term(Tensor):
+    """If `anchor` is set, the term is one value for the whole word, and it is the one computed at that end."""
+
+    args: tuple[Term, ...] = field(default=(), kw_only=True)
+    maps: tuple[AxisMap, ...] = field(default=(), kw_only=True)
+    anchor: End | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.serial = next(_serials)  # operands come before their results
+        self.depth: int = max((arg.depth for arg in self.args), default=0)  # attention layers below it
+        self.varying = [k for k, span in enumerate(self.spans) if span.start is not None]
+        self.in_row: bool = len(self.varying) == 2 or any(arg.in_row for arg in self.args)  # needs a row of scores
+        self.constant: bool = all(arg.constant for arg in self.args) if self.args else isinstance(self, Fixed)
+
+
+@dataclass(eq=False, repr=False)
+class Fixed(Term):
+    """The same cell everywhere. A weight that may be changed has a `radius`."""
+
+    value: Array
+    radius: float = 0.0
+
+
+@dataclass(eq=False, repr=False)
+class Tokens(Term):
+    """The graph's input: `encode` turns token ids into cells."""
+
+    encode: Callable[[Ints], Array]
+
+
+@dataclass(eq=False, repr=False)
+class Positions(Term):
+    """`table[pattern.position(...)]`, along its one varying axis."""
+
+    pattern: Pattern
+    table: Array
+
+
+@dataclass(eq=False, repr=False)
+class Offsets(Term):
+    """`table[a, b, pattern.offset(j - i)]` for positions i and j along its two axes, whose classes are `args`."""
+
+    pattern: Pattern
+    table: Array
+
+
+@dataclass(eq=False, repr=False)
+class Bias(Term):
+    """`table[j]`: a function of the position that follows no pattern, known only as far as the table goes."""
+
+    table: Array
+    node: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.in_row = True
+
+
+@dataclass(eq=False, repr=False)
+class Rearranged(Term):
+    """Entry k of the cell is entry `source[k]` of the cells of `args`, flattened and joined."""
+
+    source: Ints
+
+
+@dataclass(eq=False, repr=False)
+class Computed(Term):
+    """Output `index` of an operator that keeps positions apart.
+
+    `labels[k][a]` is the axis of the result that axis a of operand k runs along, or None if the operator mixes it.
+    `noisy` operators may round differently by position or length.
+    """
+
+    kernel: Kernel
+    labels: tuple[tuple[int | None, ...], ...]
+    index: int = 0
+    noisy: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Contest:
+    """Rows of scores: one for each query, with a key at each position. Each entry of the cell is a head."""
+
+    node: str
+    score: Term | None  # None where all keys tie
+    key: int = 0  # which of the score's position axes
+    softened: list[Term] = field(default_factory=list)  # scores whose softmax was cancelled, so must be finite
+    compared_after_softmax: bool = False
+
+    @property
+    def query(self) -> int | None:
+        others = [k for k in self.score.varying if k != self.key] if self.score else []
+        return others[0] if others else None
+
+    @property
+    def heads(self) -> int:
+        return int(np.prod(self.score.cell)) if self.score else 1
+
+
+@dataclass(eq=False, repr=False)
+class Attended(Term):
+    """Entry k of the cell comes from entry `source[k]` of `value`, at the keys that head `head[k]` attends to."""
+
+    contest: Contest
+    value: Term
+    head: Ints
+    source: Ints
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.depth = 1 + max(term.depth for term in self.needs)
+
+    @property
+    def needs(self) -> list[Term]:
+        return [self.value, *filter(None, [self.contest.score]), *self.contest.softened]
+
+
+@dataclass(eq=False, repr=False)
+class Picked(Attended):
+    """Unique hard attention. `rightmost` is each entry's tie rule, in the order of the word."""
+
+    rightmost: Array
+
+
+@dataclass(eq=False, repr=False)
+class Shares(Term):
+    """Weights that sum to 1 over the keys: by softmax, or equal among the top scores."""
+
+    contest: Contest
+    kind: Literal["softmax", "average"]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.in_row = True
+
+
+@dataclass(eq=False, repr=False)
+class Mixed(Attended):
+    """Attention that counts: a sum of values times `weights`, an entry-wise function of `Shares`. None is a mean."""
+
+    weights: Term | None
+
+    @property
+    def needs(self) -> list[Term]:
+        return [*super().needs, *filter(None, [self.weights])]
+
+
+def terms_below(roots: Iterable[Term], through_attention: bool = True) -> list[Term]:
+    """The roots and all that they need, operands first."""
+    done: dict[Term, None] = {}
+    stack = list(roots)
+    while stack:
+        term = stack[-1]
+        needs = term.needs if through_attention and isinstance(term, Attended) else term.args
+        if waiting := [arg for arg in needs if arg not in done]:
+            stack += waiting
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """`output` holds the scores. The graph itself adds `before` and `after` positions around its input."""
+
+    output: Term
+    read_last: bool
+    before: int
+    after: int
+    horizon: float  # in tokens: past it, some counter or table is no longer what its expression says
+    horizon_reason: str
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return terms_below([self.output])
+
+    @property
+    def attention(self) -> list[Attended]:
+        return [term for term in self.terms if isinstance(term, Attended)]

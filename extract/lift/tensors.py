@@ -1,0 +1,220 @@
+"""Tensors that are not terms, and the state that the rules share while a graph is lifted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+
+from starfree.base.arrays import Array
+from starfree.extract.graph import attributes, node_name
+from starfree.extract.kernel import Kernel, Opsets
+from starfree.extract.lift import expressions as ex
+from starfree.extract.lift.expressions import Expr
+from starfree.extract.lift.network import Contest, Dims, NoRule, Span, Tensor, Term
+
+LARGEST_CELL = 4096  # entries of a cell that get expressions
+LARGEST_EXPRESSION = 300  # operators in one
+
+
+@dataclass(eq=False, repr=False)
+class Index(Tensor):
+    """A tensor with no token in it but through the choices of heads: a constant, size, mask or selection.
+
+    `exprs` holds each entry of the cell as an expression. Where that is not possible, `basis` holds expressions
+    that determine the entries, and `origin` says how to compute them at a given length.
+    """
+
+    known: Array | None = None
+    basis: frozenset[Expr] = frozenset()
+    value: Array | None = None  # of a constant
+    stored: bool = False
+    origin: tuple[Kernel, Sequence[Index], int] | None = None
+    limit: float = math.inf  # in tokens, where it was cut from a buffer
+
+    @cached_property
+    def exprs(self) -> Array | None:
+        if self.value is None or self.value.size > LARGEST_CELL or self.dtype.kind not in "iufb":
+            return self.known
+        if self.dtype.kind == "f" and not (self.value == np.floor(self.value)).all():
+            return None
+        return objects([x if abs(x) == math.inf else int(x) for x in self.value.ravel().tolist()], self.cell)
+
+    @cached_property
+    def determinants(self) -> frozenset[Expr]:
+        return self.basis if self.known is None else frozenset(e for e in self.known.flat if isinstance(e, tuple))
+
+    @cached_property
+    def selects(self) -> bool:
+        return any(map(ex.heads_in, self.determinants))
+
+    def at_length(self, n: int, memo: dict[Index, Array] | None = None) -> Array:
+        """The tensor itself, for an input of `n` tokens."""
+        memo = {} if memo is None else memo
+        if self.value is not None:
+            return self.value
+        if self in memo:
+            return memo[self]
+        if self.known is None:
+            assert self.origin
+            kernel, operands, index = self.origin
+            memo[self] = kernel([operand.at_length(n, memo) for operand in operands])[index]
+            return memo[self]
+        shape = [n + dim.extra if isinstance(dim, Span) else dim for dim in self.dims]
+        grid = np.ix_(*(np.arange(shape[axis]) for axis in self.axes))
+        values = {ex.N: n, **dict(zip(ex.T, grid, strict=False))}
+        found = memo[self] = np.empty(shape, self.dtype)
+        for entry, e in np.ndenumerate(self.known):
+            where = tuple(slice(None) if axis in self.axes else k for axis, k in enumerate(entry))
+            found[where] = ex.evaluate(e, values)
+        return found
+
+
+@dataclass(eq=False, repr=False)
+class Folded(Tensor):
+    """`inner`, reshaped so that a position axis shares an axis with others. Only `sizes` describes its shape."""
+
+    inner: Tensor
+    sizes: tuple[Expr, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Deferred(Tensor):
+    """`left` times or less `term`, as part of a one-hot sum or a straight-through. Only its next operator tells."""
+
+    op: Literal["Mul", "Sub"]
+    left: Tensor
+    term: Term
+
+
+def objects(entries: Sequence[Expr], shape: Sequence[int]) -> Array:
+    found = np.empty(len(entries), object)
+    for k, entry in enumerate(entries):
+        found[k] = entry
+    return found.reshape(shape)
+
+
+def entrywise(rule: Callable[..., Any], *cells: Array) -> Array:
+    """`rule` on broadcast arrays of expressions, once for each distinct tuple."""
+    cells = np.broadcast_arrays(*cells)
+    entries = list(zip(*(cell.flat for cell in cells), strict=True))
+    results = {entry: rule(*entry) for entry in dict.fromkeys(entries)}
+    return objects([results[entry] for entry in entries], cells[0].shape)
+
+
+def constant(value: Array, stored: bool = False) -> Index:
+    return Index(value.shape, value.dtype, value=value, stored=stored)
+
+
+def value_of(tensor: Tensor | None) -> Array | None:
+    return tensor.value if isinstance(tensor, Index) else None
+
+
+def symbolic(dims: Dims, dtype: np.dtype[Any], exprs: Array) -> Index:
+    free = tuple(Span(dim.extra) if isinstance(dim, Span) else dim for dim in dims)
+    tensor = Index(free, dtype)
+    exprs = np.broadcast_to(exprs, tensor.cell)
+    if not tensor.axes and not any(isinstance(e, tuple) for e in exprs.flat):
+        return constant(np.array(exprs.tolist(), dtype).reshape(tensor.cell))
+    if any(sum(1 for _ in ex.parts(e)) > LARGEST_EXPRESSION for e in set(exprs.flat)):
+        raise NoRule("computes with positions in a way too involved to follow")
+    tensor.known = exprs
+    return tensor
+
+
+def sizes_of(tensor: Tensor) -> tuple[Expr, ...]:
+    if isinstance(tensor, Folded):
+        return tensor.sizes
+    return tuple(ex.length(dim.extra) if isinstance(dim, Span) else dim for dim in tensor.dims)
+
+
+def dim_of(size: Expr) -> int | Span:
+    slope, start = ex.affine(size) or (-1, 0)
+    if slope not in (0, 1) or slope + start < 0:
+        raise NoRule("makes an axis whose size is neither fixed nor the length of the input")
+    return Span(start) if slope else start
+
+
+@dataclass
+class Lifting:
+    """What the rules have learnt about the graph as a whole."""
+
+    opsets: Opsets
+    max_tokens: float  # the most that the model runs
+    horizon: float = math.inf
+    horizon_reason: str = ""
+    starts: dict[int, int] = field(default_factory=lambda: {0: 0})  # of the position axes seen, by `extra`
+    whole: list[tuple[str, Span]] = field(default_factory=list)  # axes that nodes take to cover every position
+    heads: list[tuple[Contest, int]] = field(default_factory=list)  # by the number in a head expression
+    contests: dict[tuple[Term, int], tuple[Contest, Array]] = field(default_factory=dict)
+    negations: dict[Tensor, Tensor] = field(default_factory=dict)  # a minimum is the maximum of the negation
+    tops: dict[Term, bool] = field(default_factory=dict)  # extremes along the keys, and whether they are minima
+
+
+@dataclass
+class Call:
+    """A node and what is known of its inputs."""
+
+    node: onnx.NodeProto
+    inputs: list[Any]  # a Tensor, or None where one is left out
+    lifting: Lifting
+
+    @property
+    def op(self) -> str:
+        return str(self.node.op_type)
+
+    @property
+    def name(self) -> str:
+        return node_name(self.node)
+
+    @property
+    def opset(self) -> int:
+        return dict(self.lifting.opsets)[""]
+
+    @property
+    def operands(self) -> list[Any]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        return attributes(self.node)
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        stored = {k: x.value for k, x in enumerate(self.operands) if isinstance(x, Index) and x.stored}
+        return Kernel(self.node, self.lifting.opsets, stored)  # type: ignore[arg-type]
+
+    def axis(self, default: int, rank: int | None = None) -> int:
+        return int(self.attributes.get("axis", default)) % max(1, rank or len(self.inputs[0].dims))
+
+    def sizes(self, position: int, name: str = "") -> list[Any] | None:
+        """A list of expressions that older opsets give as the attribute `name`, and newer ones as an input."""
+        if name in self.attributes:
+            return list(np.ravel(self.attributes[name]).tolist())
+        if position >= len(self.inputs) or (tensor := self.inputs[position]) is None:
+            return None
+        if not isinstance(tensor, Index) or tensor.exprs is None or tensor.axes or tensor.selects:
+            raise NoRule("has a shape or an axis that depends on the tokens")
+        return list(tensor.exprs.flat)
+
+    def numbers(self, position: int, name: str = "") -> list[int] | None:
+        found = self.sizes(position, name)
+        if found and not all(isinstance(e, int) for e in found):
+            raise NoRule("has a parameter that depends on the length")
+        return found
+
+    def instead(self, op: str, *inputs: Tensor, **given: Any) -> Call:
+        """A call of another operator that does part of this node's work, under this node's name."""
+        node = onnx.helper.make_node(
+            op, [f"x{k}" for k in range(len(inputs))], self.node.output[:1], self.node.name, **given
+        )
+        return Call(node, list(inputs), self.lifting)
+
+    def shorten(self, tokens: float, why: str) -> None:
+        if tokens < self.lifting.horizon:
+            self.lifting.horizon, self.lifting.horizon_reason = tokens, f"past {tokens:,} tokens, the {self.name} {why}"

@@ -1,0 +1,247 @@
+"""Lift a graph: apply a rule to each node in turn, and refuse the whole if any node has none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import onnx
+
+from starfree.base import limits
+from starfree.base.arrays import Array, Ints
+from starfree.base.budget import Budget
+from starfree.base.errors import LimitReached, Undecided
+from starfree.extract.evaluate import Cells, Evaluation
+from starfree.extract.graph import all_tensors, attributes, node_name, nodes_in_order
+from starfree.extract.inputs import Input
+from starfree.extract.lift import arithmetic, gather, layout, operators, selection, slices, weighing
+from starfree.extract.lift import expressions as ex
+from starfree.extract.lift.network import Attended, Fixed, Network, NoRule, Span, Tensor, Term, Tokens, terms_below
+from starfree.extract.lift.tensors import Call, Folded, Index, Lifting, constant, objects, symbolic, value_of
+from starfree.extract.runner import Runner
+from starfree.extract.session import RuntimeFault, Session, as_executed
+
+# Nothing can hold a tensor with this many rows and as many columns: even of bytes it would take 64 TiB.
+ENDLESS_SQUARE = 1 << 23
+DOMAINS = ("", "ai.onnx", "com.microsoft")
+
+RULES: dict[str, Callable[[Call], list[Tensor]]] = {
+    **dict.fromkeys(operators.ALONG_AXES | operators.REDUCTIONS, arithmetic.compute),
+    **dict.fromkeys(operators.ELEMENTWISE | {"CastLike"}, weighing.entrywise_operator),
+    **dict.fromkeys(operators.PRODUCTS, weighing.product),
+    **dict.fromkeys(["ReduceSum", "ReduceMean"], weighing.reduce_sum),
+    **dict.fromkeys(["ReduceMax", "ReduceMin"], selection.reduce_extreme),
+    **dict.fromkeys(["ArgMax", "ArgMin", "TopK"], selection.arg_extreme),
+    **dict.fromkeys(["Gather", "GatherElements", "GatherND"], gather.gather),
+    **dict.fromkeys(["Reshape", "Flatten", "Squeeze", "Unsqueeze"], layout.reshape),
+    **dict.fromkeys(["Identity", "Dropout"], layout.identity),
+    **dict.fromkeys(["Shape", "Size"], layout.shape),
+    **dict.fromkeys(["Expand", "Tile"], layout.expand),
+    **dict.fromkeys(["Trilu", "EyeLike"], arithmetic.triangle),
+    "Concat": slices.concat,
+    "ConstantOfShape": layout.constant_of_shape,
+    "CumSum": selection.cumulative_sum,
+    "Hardmax": selection.hardmax,
+    "OneHot": gather.one_hot,
+    "Range": arithmetic.range_,
+    "ScatterElements": gather.scatter,
+    "Slice": slices.slice_,
+    "Softmax": selection.softmax,
+    "Split": layout.split,
+    "Transpose": layout.transpose,
+}
+FOLDED_OK = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", "Gather", "Identity")
+
+
+class NotLifted(Undecided):
+    """`obstacles` names each node that has no rule, with the reason."""
+
+    def __init__(self, source: str, obstacles: list[str]) -> None:
+        self.obstacles = obstacles
+        listed = "".join(f"\n  - {obstacle}" for obstacle in obstacles)
+        super().__init__(f"{source} has no finite-state reading:{listed}", "Bound the claim with --max-length.")
+
+
+def lift(runner: Runner, budget: Budget, radii: Mapping[str, float] | None = None) -> Network:
+    """`radii` names initializers whose entries are known only to within so much."""
+    model = runner.model
+    if (weights := sum(math.prod(tensor.dims) for tensor in all_tensors(model))) > limits.LIFTED_WEIGHTS:
+        cause = f"{runner.source} has {weights:,} weights, past the limit of {limits.LIFTED_WEIGHTS:,} for lifting"
+        raise LimitReached(cause, "Bound the claim with --max-length.")
+    if fixed := runner.fixed_length or runner.baked_length:
+        raise NotLifted(runner.source, [f"its input has the fixed length {fixed}; export it with a dynamic length"])
+    if model.functions or _has_half_precision(model):
+        model = as_executed(model)
+    walk = _Walk(model, runner, radii or {})
+    for node in nodes_in_order(model.graph, [runner.output]):
+        budget.check()
+        walk.visit(node)
+    return walk.network()
+
+
+def _has_half_precision(model: onnx.ModelProto) -> bool:
+    half = onnx.TensorProto.FLOAT16
+    casts = any(attributes(node).get("to") == half for node in model.graph.node if node.op_type == "Cast")
+    return casts or any(tensor.data_type == half for tensor in all_tensors(model))
+
+
+class _Walk:
+    def __init__(self, model: onnx.ModelProto, runner: Runner, radii: Mapping[str, float]) -> None:
+        self.model, self.runner = model, runner
+        imports = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
+        opsets = tuple((domain, version) for domain, version in imports.items() if domain in DOMAINS)
+        self.lifting = Lifting(opsets, math.inf if runner.max_length is None else runner.max_length + runner.frame)
+        self.tensors: dict[str, Tensor] = {each.name: _input(each) for each in runner.inputs}
+        for tensor in model.graph.initializer:
+            value, radius = onnx.numpy_helper.to_array(tensor), radii.get(tensor.name)
+            self.tensors[tensor.name] = (
+                Fixed(value.shape, value.dtype, value, radius) if radius else constant(value, True)
+            )
+        self.obstacles: list[str] = []
+        self.square = False  # whether some tensor has n by n entries
+        self._runs: list[dict[str, Array]] | None = None
+
+    def visit(self, node: onnx.NodeProto) -> None:
+        names = [name for name in node.output if name]
+        if any(name and name not in self.tensors for name in node.input):
+            if not self.obstacles:
+                self.obstacles.append(f"the {node_name(node)} reads a sparse tensor, a sequence or a mask output")
+            return
+        call = Call(node, [self.tensors[name] if name else None for name in node.input], self.lifting)
+        try:
+            found = self._apply(call)
+        except (NoRule, RuntimeFault) as obstacle:
+            why = obstacle if isinstance(obstacle, NoRule) else f"cannot be run on its own: {obstacle}"
+            self.obstacles.append(f"the {call.name} {why}")
+            found = self._stand_ins(names)
+        self.square |= any(len(tensor.axes) == 2 for tensor in found)
+        self.tensors.update(zip(names, found, strict=False))
+
+    def _apply(self, call: Call) -> list[Tensor]:
+        if call.op == "Constant":
+            return [constant(_constant_value(call), stored=True)]
+        if call.op not in RULES or call.node.domain not in DOMAINS:
+            steady = not (call.op.startswith("Random") or any(a.HasField("g") for a in call.node.attribute))
+            if (
+                steady
+                and call.op not in ("Bernoulli", "Multinomial")
+                and all(value_of(x) is not None for x in call.operands)
+            ):
+                return arithmetic.fold(call)
+            raise NoRule("is random" if call.op.startswith("Random") else "is an operator that has no rule")
+        if call.op not in FOLDED_OK and any(isinstance(operand, Folded) for operand in call.operands):
+            raise NoRule("reads a tensor in which positions share an axis with something else")
+        found = RULES[call.op](call)
+        for index, tensor in enumerate(found):
+            if isinstance(tensor, Index) and tensor.value is None and tensor.known is None and not tensor.origin:
+                if not all(isinstance(operand, Index) for operand in call.operands):
+                    raise NoRule("makes a positional tensor from one that is not")
+                tensor.origin = call.kernel, call.operands, index
+                tensor.limit = min(tensor.limit, *(operand.limit for operand in call.operands))
+        return [self._unless_uniform(tensor) for tensor in found] if call.op == "Equal" else found
+
+    def _unless_uniform(self, tensor: Tensor) -> Tensor:
+        """`ids == pad` is false for every token that a word can hold, so masks made from it hold no token."""
+        if not isinstance(tensor, Term) or tensor.depth or not tensor.args or len(tensor.varying) != 1:
+            return tensor
+        tokens, *others = [term for term in terms_below([tensor]) if not term.args and not isinstance(term, Fixed)]
+        if others or not isinstance(tokens, Tokens):
+            return tensor
+        about = self.runner.description
+        ids = np.array([*about.tokens.values(), *about.prefix, *about.suffix])
+        cells = Evaluation({tokens: Cells(tokens.encode(ids))}).cells(tensor).centre
+        return symbolic(tensor.dims, tensor.dtype, constant(cells[0]).exprs) if (cells == cells[0]).all() else tensor  # type: ignore[arg-type]
+
+    def _stand_ins(self, names: list[str]) -> list[Tensor]:
+        """Terms with the shapes seen in two runs. They serve only to find the other nodes that have no rule."""
+        if self._runs is None:
+            self._runs = []
+            model = onnx.ModelProto()
+            model.CopyFrom(self.model)
+            wanted = [name for node in model.graph.node for name in node.output if name]
+            model.graph.ClearField("output")
+            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
+            try:
+                session = Session(model)
+                for ids in (np.full((1, n), self.runner.token_ids[0]) for n in (5, 6)):
+                    values = session.run(wanted, {each.name: each.tensor(ids) for each in self.runner.inputs})
+                    self._runs.append(dict(zip(wanted, values, strict=True)))
+            except RuntimeFault:
+                self._runs = []
+        found: list[Tensor] = []
+        for short, long in ((self._runs[0][name], self._runs[1][name]) for name in names if self._runs):
+            if (
+                not isinstance(short, np.ndarray)
+                or short.ndim != long.ndim
+                or any(b - a not in (0, 1) for a, b in zip(short.shape, long.shape, strict=True))
+            ):
+                break
+            dims = tuple(
+                a if a == b else Span(a - 5, self.lifting.starts.get(a - 5, 0))
+                for a, b in zip(short.shape, long.shape, strict=True)
+            )
+            found.append(Term(dims, short.dtype))
+        return found
+
+    def network(self) -> Network:
+        try:
+            network = None if self.obstacles else self._read_out()
+        except NoRule as obstacle:
+            self.obstacles.append(f"the output {obstacle}")
+        if self.obstacles:
+            raise NotLifted(self.runner.source, self.obstacles)
+        assert network
+        return network
+
+    def _read_out(self) -> Network:
+        runner, lifting = self.runner, self.lifting
+        call = Call(onnx.helper.make_node("Identity", [], [runner.output]), [], lifting)
+        if runner.output not in self.tensors:
+            raise NoRule("is not a dense tensor")
+        output = selection.term_of(call, self.tensors[runner.output])
+        if output.axes != ([] if runner.position_axis is None else [runner.position_axis]) or output.in_row:
+            raise NoRule("has other position axes than it seemed to")
+        read_last = output.anchor != "first"
+        for span in (span for span in output.spans if span.start is not None):
+            read_last = (runner.description.position != "first") != span.flipped
+            lifting.whole.append(("output", span))
+        if runner.description.min_probability is not None and (
+            len(lifting.starts) > 1 or not output.varying or output.spans[0].flipped
+        ):
+            raise NoRule("does not line up with the tokens")
+
+        extra = max(lifting.starts)
+        for name, span in lifting.whole:
+            if span.extra != extra or span.start not in (None, lifting.starts[extra]):
+                self.obstacles.append(f"the {name} leaves out positions that the graph added")
+        for term in terms_below([output]):
+            if isinstance(term, Attended) and term.value.in_row:
+                self.obstacles.append(f"the {term.contest.node} uses a top score as a value")
+        horizon = lifting.horizon
+        if horizon >= min(lifting.max_tokens, ENDLESS_SQUARE if self.square else ex.ENDLESS):
+            horizon = math.inf
+        before = -lifting.starts[extra]
+        return Network(output, read_last, before, extra - before, horizon, lifting.horizon_reason)
+
+
+def _input(given: Input) -> Tensor:
+    dims = tuple(Span(0, 0) if axis == "n" else (given.sizes["v"] or 1) if axis == "v" else 1 for axis in given.axes)
+    if given.role != "tokens":
+        entries: dict[str, ex.Expr] = {"mask": 1, "segments": 0, "positions": ex.T[0]}
+        return symbolic(dims, given.dtype, objects([entries[given.role]], ()))
+
+    def encode(ids: Ints) -> Array:
+        cells = ids[:, None] == np.arange(given.sizes["v"] or 0) if "v" in given.axes else ids
+        return np.asarray(cells, given.dtype).reshape(len(ids), *Tensor(dims, given.dtype).cell)
+
+    return Tokens(dims, given.dtype, encode)
+
+
+def _constant_value(call: Call) -> Array:
+    ((name, value),) = call.attributes.items()
+    if name == "value":
+        return onnx.numpy_helper.to_array(value)
+    if not name.startswith(("value_int", "value_float")):
+        raise NoRule("holds a sparse tensor or text")
+    return np.array(value, np.int64 if "int" in name else np.float32)

@@ -1,0 +1,109 @@
+"""From a model's output scores to the label variable of its program, and the comparison with onnxruntime."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from starfree.base.arrays import Floats, Ints
+from starfree.base.budget import Budget
+from starfree.base.errors import Undecided
+from starfree.extract.classes import Classes
+from starfree.extract.description import Description
+from starfree.extract.evaluate import Cells
+from starfree.extract.runner import Runner, next_token_probabilities, read_labels
+from starfree.logic import program as p
+from starfree.logic.simulate import simulate
+
+SAMPLES = {2: 4, 5: 8, 12: 8, 48: 2}  # words of each length on which a program is compared with onnxruntime
+
+
+class Readout:
+    """`output` numbers the distinct rows of scores, which `classes` holds."""
+
+    def __init__(
+        self, output: p.Map, classes: Classes, token_ids: Ints, about: Description, fidelity: p.Fidelity
+    ) -> None:
+        self.output, self.classes, self.token_ids, self.about, self.fidelity = (
+            output,
+            classes,
+            token_ids,
+            about,
+            fidelity,
+        )
+        self.label: p.Variable
+        if about.min_probability is None:
+            # Straight from the last layer's choices, so that engines never see its many rows of scores.
+            table = p.Table(len(output.args), lambda rows: self._labels(output.table(rows)))
+            self.label = p.Map(output.args, table, name="the label")
+        else:
+            allowed = p.Map((output,), p.Table(1, lambda rows: self._allowed(rows[:, 0])))
+            self._sets = Classes("the allowed tokens", False)
+            barred = p.Map((p.Shift(allowed), p.Letter()), p.Table(2, self._is_barred))
+            self.label = p.Gate("not", (p.Since(p.Constant(1), barred),), name="the label")
+
+    def scores(self, ids: Ints) -> Cells:
+        return self.classes.column(0, ids).map(lambda x: x.reshape(len(ids), -1))
+
+    def _note(self, margins: Floats, noise: Floats) -> None:
+        self.fidelity.note_margin("output", float(margins.min()))
+        if ((noise > 0) & (margins <= noise)).any():
+            raise Undecided(
+                "on some word the output is too close to another label for it to be certain", "Try --max-length."
+            )
+
+    def _labels(self, ids: Ints) -> Ints:
+        scores = self.scores(ids)
+        labels, margins = read_labels(scores.centre, self.about)
+        # A threshold is compared in the type of the scores, so it may be rounded.
+        rounding = abs(self.about.threshold or 0) * 2.0**-10 * (scores.radius is not None)
+        self._note(margins, np.sort(scores.spread, 1)[:, -2:].sum(1) + rounding)
+        return labels
+
+    def _allowed(self, ids: Ints) -> Ints:
+        scores, least = self.scores(ids), self.about.min_probability or 0.0
+        odds = next_token_probabilities(scores.centre)[:, self.token_ids]
+        if np.isnan(odds).any():
+            raise Undecided("the model's probabilities are NaN on some word")
+        self._note(np.abs(odds - least), odds * np.expm1(2 * scores.spread.max(1, keepdims=True) + 1e-5))
+        return self._sets.add([Cells(odds >= least)], len(ids)) + 1
+
+    def _is_barred(self, rows: Ints) -> Ints:
+        allowed = self._sets.column(0, np.maximum(rows[:, 0], 1) - 1).centre
+        return np.asarray((rows[:, 0] > 0) & ~allowed[np.arange(len(rows)), rows[:, 1]], np.int64)
+
+    def compare(self, program: p.Program, runner: Runner, budget: Budget) -> None:
+        """A mismatch is a fault of the lifting, and must never end in a proof."""
+        scored = replace(program, output=self.output)
+        for words in _sample(program, runner):
+            labels = simulate(program, words, budget)
+            if words.shape[1] > self.fidelity.horizon:
+                continue
+            # On one position onnxruntime multiplies another way, so that only the label need agree.
+            plain = self.about.min_probability is None and words.shape[1] + len(program.prefix + program.suffix) > 1
+            ours = self.scores(simulate(scored, words, budget)) if plain else None
+            for k, word in enumerate(map(tuple, words.tolist())):
+                theirs = runner.scores(word)
+                same = theirs is not None and read_labels(theirs[None], self.about)[0][0] == labels[k]
+                if not same or (
+                    ours
+                    and not (
+                        (theirs == ours.centre[k]) | (np.abs(theirs - 1.0 * ours.centre[k]) <= ours.spread[k])
+                    ).all()
+                ):
+                    cause = f"the lifted program and onnxruntime differ on the word {program.alphabet.show(word)}"
+                    raise Undecided(cause, "Please report this model. Meanwhile, try --max-length.")
+
+
+def _sample(program: p.Program, runner: Runner) -> Iterator[Ints]:
+    """Every word of no or one letter, then random ones."""
+    random, letters = np.random.default_rng(0), program.alphabet.size
+    lengths = itertools.takewhile(lambda n: runner.max_length is None or n <= runner.max_length, [0, 1, *SAMPLES])
+    for n in lengths:
+        if n > 1:
+            yield np.array([random.choice(letters, n, p=random.dirichlet(np.ones(letters))) for _ in range(SAMPLES[n])])
+        elif n or runner.frame:
+            yield np.arange(letters * n).reshape(letters**n, n)

@@ -1,0 +1,144 @@
+"""The scores of a contest, for pairs of classes, and what its masks amount to.
+
+Scores depend on the positions only through the offset of the key from the query, and offsets fall into a few
+*kinds*. A kind that scores far below the others is *hidden*: it is what a mask is. That is a guess, checked on
+every pair of classes that is ever scored.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from starfree.base.arrays import Floats, Ints
+from starfree.base.errors import Undecided
+from starfree.extract.classes import Classes
+from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation, Use, along, operands
+from starfree.extract.lift.network import Bias, Contest, Offsets, Shares, Term
+from starfree.extract.lift.positions import offset_kinds
+from starfree.logic.program import Fidelity, Map
+
+MASK_GAP = 20.0  # how far below the others a kind must seem to score to be taken for a mask
+
+
+class Region(NamedTuple):
+    """The offsets from `low` to `high`; `at` is an offset of the same kind."""
+
+    low: float
+    high: float
+    at: int
+
+
+class Scoring:
+    def __init__(self, contest: Contest, fidelity: Fidelity, noisy: bool) -> None:
+        assert contest.score
+        self.contest, self.fidelity = contest, fidelity
+        roles = tuple(KEY if k == contest.key else QUERY for k in contest.score.varying)
+        self.roots: list[Use] = [(term, roles) for term in dict.fromkeys([contest.score, *contest.softened])]
+        self.uses: dict[Use, None] = {}
+        cuts: dict[Use, None] = {}
+        stack = self.roots[:]
+        while stack:
+            use = term, _ = stack.pop()
+            if isinstance(term, Shares):
+                raise Undecided(f"the {contest.node} scores keys by the weights of another attention")
+            if term.in_row and use not in self.uses:
+                self.uses[use] = None
+                stack += operands(use)
+            elif not term.in_row and not term.constant:
+                cuts[use] = None
+        # What a query, and what a key, brings to a pair.
+        self.cuts = [[use for use in cuts if (*use[1], QUERY)[0] == role] for role in (QUERY, KEY)]
+        self.sides = [Classes(f"the {side} of the {contest.node}", noisy) for side in ("queries", "keys")]
+        self.variables: list[Map] = []  # that number the two sides
+        self.biases = [use for use in self.uses if isinstance(use[0], Bias)]
+        self._latest: tuple[tuple[bytes, bytes], Evaluation, dict[int, list[Cells]]] | None = None
+
+    @property
+    def needs(self) -> list[Term]:
+        return [term for side in self.cuts for term, _ in side]
+
+    @cached_property
+    def regions(self) -> list[Region]:
+        if self.contest.query is None:  # the one query is taken to be at the last position
+            return [Region(-math.inf, 0, 0)]
+        masks = [(term, roles) for term, roles in self.uses if isinstance(term, Offsets)]
+        reach = max((term.pattern.reach for term, _ in masks), default=0)
+        kinds = offset_kinds([term for term, _ in masks], reach, [1 if roles[0] == QUERY else -1 for _, roles in masks])
+        found = []
+        for kind, run in itertools.groupby(range(-reach, reach + 1), lambda offset: kinds[offset + reach]):
+            low, *_, high = [*run] * 2
+            found.append(
+                Region(
+                    low if low > -reach else -math.inf, high if high < reach else math.inf, kinds.index(kind) - reach
+                )
+            )
+        return found
+
+    @cached_property
+    def _unmasked(self) -> set[Use]:
+        """The pairwise values that are the same at every offset."""
+        found: set[Use] = set()
+        for use in sorted(self.uses, key=lambda use: use[0].serial):
+            if not isinstance(use[0], Offsets) and all(arg in found or arg not in self.uses for arg in operands(use)):
+                found.add(use)
+        return found
+
+    def evaluation(self, queries: list[Cells], keys: list[Cells], offset: int) -> Evaluation:
+        found = Evaluation({}, self.fidelity, offset)
+        for role, given in ((QUERY, queries), (KEY, keys)):
+            found.values |= {use: along(cells, role) for use, cells in zip(self.cuts[role], given, strict=False)}
+        for use in self.biases:
+            assert isinstance(use[0], Bias)
+            found.values[use] = along(Cells(use[0].table[:1]), KEY)
+        return found
+
+    def typical(self, offset: int) -> Floats:
+        """Each head's score for a made-up pair, from which to guess what the masks are."""
+        tops = {
+            arg: term.pattern.classes - 1 for term, _ in self.uses if isinstance(term, Offsets) for arg in term.args
+        }
+        sides = [
+            [Cells(np.full((1, *t.cell), tops.get(t, t.dtype.kind == "f" and 0.125), t.dtype)) for t, _ in side]
+            for side in self.cuts
+        ]
+        evaluation = self.evaluation(sides[QUERY], sides[KEY], offset)
+        evaluation.fidelity = None
+        return evaluation.value(self.roots[0]).centre.astype(np.float64).ravel()
+
+    def scores(self, queries: Ints, keys: Ints, offset: int) -> list[Cells]:
+        """For the scores and then each of `contest.softened`: an array by head, query and key."""
+        asked = queries.astype(np.int64).tobytes(), keys.astype(np.int64).tobytes()
+        if not self._latest or self._latest[0] != asked:  # all heads, and all offsets, ask about the same pairs
+            self._latest = asked, self.evaluation(self.sides[QUERY][queries], self.sides[KEY][keys], offset), {}
+        _, evaluation, known = self._latest
+        if offset not in known:
+            evaluation.offset = offset
+            evaluation.values = {
+                use: x for use, x in evaluation.values.items() if use not in self.uses or use in self._unmasked
+            }
+            shape = self.contest.heads, len(queries), len(keys)
+            found = [
+                evaluation.value(root).map(lambda x: np.broadcast_to(x.reshape(-1, *x.shape[-2:]), shape))
+                for root in self.roots
+            ]
+            for cells in found:
+                if not (cells.centre < np.inf).all() and (np.isnan(cells.centre).any() or self.contest.softened):
+                    raise Undecided(f"a score of the {self.contest.node} is NaN or infinite on some word")
+                if (
+                    cells.centre.itemsize == 8
+                    and cells.centre.dtype.kind != "f"
+                    and np.abs(cells.centre * 1.0).max() > 2**53
+                ):
+                    raise Undecided(f"the {self.contest.node} compares integers too large to follow")
+            known[offset] = found
+        return known[offset]
+
+    def latest(self, use: Use) -> Cells:
+        """A value that the latest call of `scores` computed."""
+        assert self._latest
+        return self._latest[1].value(use)

@@ -1,0 +1,235 @@
+"""From a Network to a Program: one variable for the class of each layer, and one for the choice of each head."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from starfree.automata.alphabet import Alphabet
+from starfree.base.arrays import Ints, distinct_rows
+from starfree.base.budget import Budget
+from starfree.base.errors import Undecided
+from starfree.extract.classes import Classes
+from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation
+from starfree.extract.heads import Head, WrongGuess
+from starfree.extract.lift.network import Attended, Computed, Contest, Fixed, Network, Picked, Positions, Term, Tokens
+from starfree.extract.readout import Readout
+from starfree.extract.runner import Runner
+from starfree.extract.scoring import Scoring
+from starfree.extract.unused import is_ignored_at
+from starfree.logic import program as p
+from starfree.logic.attention import Window, attend, flat_scores
+
+BATCH = 4096  # rows evaluated at once: more would only leave the cache
+NOISE_ASSUMPTION = "rounding noise is bounded through every layer, taking elementary functions to be within 4 ulp"
+
+
+@dataclass
+class Source:
+    """Variables that together stand for the cells of a leaf term."""
+
+    term: Term
+    variables: list[p.Variable]
+    cells: Callable[[Ints], Cells]  # from rows of their values
+
+
+@dataclass
+class Layer:
+    """`variable` numbers the values of `terms`: all that later layers read of this one and those before it."""
+
+    terms: list[Term]
+    classes: Classes
+    variable: p.Map
+    heads: dict[str, p.Variable] = field(default_factory=dict)  # the value that each head fetched, by name
+
+    def cells(self, term: Term, ids: Ints) -> Cells:
+        if term.constant:
+            return Evaluation({}).cells(term).map(lambda x: np.broadcast_to(x, (len(ids), *term.cell)))
+        return self.classes.column(self.terms.index(term), ids)
+
+
+class Tabulation:
+    """A model's `program`, with the numbers behind its values."""
+
+    def __init__(self, network: Network, runner: Runner, alphabet: Alphabet) -> None:
+        self.network, self.runner, self.alphabet = network, runner, alphabet
+        self.noisy = any(
+            isinstance(t, Computed) and t.noisy or isinstance(t, Fixed) and t.radius for t in network.terms
+        )
+        self.fidelity = p.Fidelity(assumptions=[NOISE_ASSUMPTION] * self.noisy)
+        self.fidelity.shorten(network.horizon - runner.frame, network.horizon_reason)
+        self._unmasked: set[Contest] = set()  # where a guess at the mask has failed
+        self._build()
+
+    def _build(self) -> None:
+        network, about = self.network, self.runner.description
+        for term in network.attention:
+            if not isinstance(term, Picked):
+                cause = f"the {term.contest.node} averages over positions, so the model counts and is not finite-state"
+                raise Undecided(cause, "Try --max-length, or `starfree discretise`.")
+        contests = dict.fromkeys(term.contest for term in network.attention)
+        self._scorings = {each: Scoring(each, self.fidelity, self.noisy) for each in contests if each.score}
+        frame = [*about.prefix, *about.suffix]
+        self.token_ids = np.array([*about.tokens.values(), *frame, self.runner.token_ids[0]])
+        prefix, suffix = (
+            tuple(self.alphabet.size + frame.index(k) for k in ids) for ids in (about.prefix, about.suffix)
+        )
+        stand_in = (len(self.token_ids) - 1,)  # for the positions that the graph adds
+
+        self.layers: list[Layer] = []
+        leaves = [term for term in network.terms if isinstance(term, Tokens | Positions)]
+        sources = [self._tokens(term) if isinstance(term, Tokens) else self._positions(term) for term in leaves]
+        for depth in range(network.output.depth + 1):
+            heads: dict[str, p.Variable] = {}
+            if depth:
+                sources = [
+                    self._picks(t, heads) for t in network.attention if t.depth == depth and isinstance(t, Picked)
+                ]
+            self.layers.append(self._layer(depth, sources, heads))
+        self.readout = Readout(self.layers[-1].variable, self.layers[-1].classes, self.token_ids, about, self.fidelity)
+        self.program = p.Program(
+            self.alphabet,
+            self.readout.label,
+            network.read_last or about.min_probability is not None,
+            stand_in * network.before + prefix,
+            suffix + stand_in * network.after,
+            fidelity=self.fidelity,
+        )
+
+    def _tokens(self, term: Tokens) -> Source:
+        return Source(term, [p.Letter()], lambda rows: Cells(term.encode(self.token_ids[rows[:, 0]])))
+
+    def _positions(self, term: Positions) -> Source:
+        pattern, span, network = term.pattern, term.spans[term.varying[0]], self.network
+        assert span.start is not None
+        # The axis may leave out positions that the graph adds later.
+        skipped = [span.start + network.before, network.after - span.start - span.extra][:: -1 if span.flipped else 1]
+        first, kind = distinct_rows(term.table.reshape(len(term.table), -1))
+        counters: list[p.Variable] = [p.Position(pattern.head + skipped[0], pattern.period, span.flipped)]
+        counters.append(p.Position(pattern.tail + skipped[1], 1, not span.flipped) if pattern.tail else p.Constant(0))
+        table = p.Table(2, lambda rows: kind[pattern.position(*np.maximum(rows - skipped, 0).T)], total=True)
+        return Source(term, [p.Map(tuple(counters), table)], lambda rows: Cells(term.table[first[rows[:, 0]]]))
+
+    def _frontier(self, depth: int) -> list[Term]:
+        if depth == self.network.output.depth:
+            return [self.network.output]
+        needed: list[Term] = []
+        for term in self.network.terms:
+            if isinstance(term, Attended) and term.depth > depth:
+                scoring = self._scorings.get(term.contest)
+                needed += [term.value, *(scoring.needs if scoring else [])]
+            elif term.depth > depth and not term.in_row:
+                needed += term.args
+        return [term for term in dict.fromkeys(needed) if term.depth <= depth and not term.constant]
+
+    def _layer(self, depth: int, sources: list[Source], heads: dict[str, p.Variable]) -> Layer:
+        below, terms = self.layers[-1:], self._frontier(depth)
+        name = "the output" if depth == self.network.output.depth else f"layer {depth}"
+        classes = Classes(name, self.noisy)
+
+        def classify(rows: Ints) -> Ints:
+            given = {t: x for layer in below for t, x in zip(layer.terms, layer.classes[rows[:, 0]], strict=True)}
+            at = len(below)
+            for source in sources:
+                given[source.term] = source.cells(rows[:, at : (at := at + len(source.variables))])
+            evaluation = Evaluation(given, self.fidelity, rows=len(rows))
+            return classes.add([evaluation.cells(term) for term in terms], len(rows))
+
+        def in_batches(rows: Ints) -> Ints:
+            return np.concatenate([classify(rows[at : at + BATCH]) for at in range(0, len(rows), BATCH)])
+
+        args = (*(layer.variable for layer in below), *(each for source in sources for each in source.variables))
+        args = args or (p.Constant(0),)
+        return Layer(terms, classes, p.Map(args, p.Table(len(args), in_batches), name=name), heads)
+
+    def _part(self, layer: Layer, classes: Classes, cells: Callable[[Ints], list[Cells]]) -> p.Map:
+        """A variable that tells classes apart only as far as `cells` does."""
+        return p.Map((layer.variable,), p.Table(1, lambda rows: classes.add(cells(rows[:, 0]), len(rows))))
+
+    def _picks(self, term: Picked, heads: dict[str, p.Variable]) -> Source:
+        layer, scoring = self.layers[-1], self._scorings.get(term.contest)
+        first, group = distinct_rows(np.column_stack([term.head.ravel(), term.rightmost.ravel()]))
+        variables, parts = [], []
+        for number, entry in enumerate(first):
+            name = f"layer {term.depth} head {len(heads)}"
+            taken, place = np.unique(term.source.ravel()[group == number], return_inverse=True)
+            values = Classes(f"the values of {name}", self.noisy)
+            value = self._part(layer, values, partial(_finite_entries, layer, term, taken))
+            rightmost, none = bool(term.rightmost.flat[entry]), p.Constant(0)
+            if scoring:
+                heads[name] = self._head(term, scoring, int(term.head.flat[entry]), rightmost, value, name)
+            else:
+                window = Window(0, np.inf, flat_scores) if rightmost else Window(-np.inf, 0, flat_scores)
+                heads[name] = attend(none, none, value, none, [window], rightmost, name)
+            variables.append(heads[name])
+            parts.append((values, group == number, place))
+
+        def cells(rows: Ints) -> Cells:
+            centre, radius = (
+                np.empty((len(rows), len(group)), term.dtype),
+                np.zeros((len(rows), len(group) * self.noisy)),
+            )
+            for ids, (values, where, place) in zip(rows.T, parts, strict=True):
+                found = values.column(0, ids)
+                centre[:, where] = found.centre[:, place]
+                if found.radius is not None:
+                    radius[:, where] = found.radius[:, place]
+            return Cells(centre, radius if radius.any() else None).map(lambda x: x.reshape(len(rows), *term.cell))
+
+        return Source(term, variables, cells)
+
+    def _head(
+        self, term: Picked, scoring: Scoring, number: int, rightmost: bool, value: p.Map, name: str
+    ) -> p.Variable:
+        layer = self.layers[-1]
+        query, key = self._sides(scoring, layer)
+
+        def values_of(keys: Ints) -> Ints:
+            return value.table(key.table.rows[np.unique(key.table.values, return_index=True)[1][keys]])
+
+        def retract() -> None:
+            if term.contest not in self._unmasked:
+                self._unmasked.add(term.contest)
+                self._build()
+
+        def shorten(positions: int, reason: str) -> None:
+            self.fidelity.shorten(positions - len(self.program.prefix) - len(self.program.suffix), reason)
+
+        guess = term.contest not in self._unmasked
+        head = Head(scoring, number, rightmost, guess=guess, retract=retract, shorten=shorten, values_of=values_of)
+        ignored = head.blind_end is not None and is_ignored_at(self.network, term, head.blind_end)
+        return head.variable(query, key, value, ignored, name)
+
+    def _sides(self, scoring: Scoring, layer: Layer) -> list[p.Map]:
+        """The query and key variables, which the heads of a contest share."""
+        if not scoring.variables:
+            # Where scores may be too close to call, a key must tell its value: equal values make that harmless.
+            whole = self.noisy or scoring.contest.compared_after_softmax
+
+            def cells(role: int, ids: Ints) -> list[Cells]:
+                found = [layer.cells(term, ids) for term, _ in scoring.cuts[role]]
+                return [*found, Cells(ids.astype(np.int64))] if role == KEY and whole else found
+
+            scoring.variables = [self._part(layer, scoring.sides[role], partial(cells, role)) for role in (QUERY, KEY)]
+        return scoring.variables
+
+
+def _finite_entries(layer: Layer, term: Picked, taken: Ints, ids: Ints) -> list[Cells]:
+    found = layer.cells(term.value, ids).map(lambda x: x.reshape(len(ids), -1)[:, taken])
+    if not np.isfinite(found.centre).all():  # a one-hot product would spread it: 0 times infinity is NaN
+        raise Undecided(f"a value of the {term.contest.node} is infinite on some word")
+    return [found]
+
+
+def tabulate(network: Network, runner: Runner, alphabet: Alphabet, budget: Budget) -> Tabulation:
+    """The tabulation, once its program has given onnxruntime's scores on sample words."""
+    tabulation = Tabulation(network, runner, alphabet)
+    while True:
+        try:
+            tabulation.readout.compare(tabulation.program, runner, budget)
+        except WrongGuess:
+            continue
+        return tabulation
