@@ -9,6 +9,7 @@ from typing import Literal
 
 from starfree.automata.alphabet import Alphabet
 from starfree.base.budget import Budget
+from starfree.base.errors import InputError
 from starfree.logic.formulas.fo_to_ltl import fo_to_ltl
 from starfree.logic.formulas.fo_to_program import fo_to_program
 from starfree.logic.formulas.language import FormulaLanguage
@@ -29,6 +30,8 @@ class Parsed:
     _notes: tuple[str, ...] = ()
 
     def language(self, alphabet: Alphabet, budget: Budget, files: tuple[Path, ...] = ()) -> Language:
+        if not alphabet.size:
+            raise InputError("the formula mentions no symbol, so it has no words", "List the symbols with --alphabet.")
         for symbol in self.symbols:
             alphabet.index(symbol)  # also those that folding removes
         language = self._build(alphabet, budget)

@@ -89,9 +89,8 @@ class _Translation:
 
     def _unfold(self, formula: Formula) -> Symbolic:
         store, parts = self.store, subformulas(formula)
-        owed = [part.args[0] if part.op == "X" else part for part in parts if part.op in RIGHTWARDS]
         kept = list(dict.fromkeys(part.args[0] if part.op == "Y" else part for part in parts if part.op in LEFTWARDS))
-        step = _Step(store, self.atoms, parts, {f: self.width + k for k, f in enumerate(reversed([*owed, formula]))})
+        step = _Step(store, self.atoms, parts, {f: self.width + k for k, f in enumerate(_obligations(parts))})
 
         # A state is the goal, then the values of `kept`. The goal of a formula read last is not set until it is sure.
         def leaf(rest: tuple[int, ...]) -> int:
@@ -120,6 +119,16 @@ def _split(formula: Formula) -> list[Formula]:
     if formula.op in ("&", "|"):
         return operands(formula, formula.op)
     return list(formula.args) if formula.op in ("!", "<->") else []
+
+
+def _obligations(parts: list[Formula]) -> list[Formula]:
+    """The subformulas that can be owed, in an order in which one more obligation extends a diagram at its top."""
+    owed = {parts[-1], *(part.args[0] if part.op == "X" else part for part in parts if part.op in RIGHTWARDS)}
+    place: dict[Formula, tuple[int, int]] = {}
+    for k, part in enumerate(filter(owed.__contains__, parts)):
+        nested = part.op in ("F", "U") and part.args[-1] in place
+        place[part] = (place[part.args[-1]][0] if nested else k), -k
+    return sorted(place, key=place.__getitem__)
 
 
 class _Step:

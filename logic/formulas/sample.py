@@ -20,7 +20,8 @@ class Sample:
     def __init__(self, target: Target, words: Sequence[Word], rng: random.Random) -> None:
         self.length = max(map(len, words))
         delta = target.delta.tolist()
-        rows = np.array([[*_extend(delta, word, self.length, rng), -1] for word in words])
+        self.words = [_extend(delta, word, self.length, rng) for word in words]
+        rows = np.array([[*word, -1] for word in self.words])
         states = np.zeros((len(rows), self.length + 1), np.int64)
         for i in range(self.length):
             states[:, i] = target.delta[states[:, i - 1], rows[:, i]]

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
 from collections.abc import Iterator
 
-import numpy as np
-
 from starfree.automata.alphabet import Word
-from starfree.automata.graphs import search
-from starfree.base.arrays import Bools, Ints
+from starfree.automata.minimise import minimise
 from starfree.base.budget import Budget
+from starfree.base.errors import OutOfTime
 from starfree.logic.formulas.layout import size_of
 from starfree.logic.formulas.past_to_moore import past_to_moore
 from starfree.logic.formulas.resubstitute import GLOBAL, LOCAL, SIDEWAYS, Netlist
@@ -19,19 +18,20 @@ from starfree.logic.formulas.target import Target
 from starfree.logic.ltl import Formula
 
 _PATIENCE = 25  # passes that save nothing
+_MISTAKES = 200  # added to the sample after one failed check
 
 
 def simplifications(core: Formula, target: Target, budget: Budget) -> Iterator[Formula]:
     """Core formulas, each right for `target` as `core` is, that tend to get shorter. Ends when they do not."""
     rng = random.Random(0)
-    words = covering_words(target, rng)
-    sample, effort, idle, least = Sample(target, words, rng), LOCAL, 0, size_of(core)
+    sample, effort, idle, least = Sample(target, covering_words(target, rng), rng), LOCAL, 0, size_of(core)
     while idle < _PATIENCE:
         netlist = Netlist(core, sample, effort, rng)
-        netlist.sweep(budget)
+        with contextlib.suppress(OutOfTime):  # a part of a pass is worth checking too
+            netlist.sweep(budget.within(budget.remaining / 3))
+        budget.check()
         if (changed := netlist.formula()) is not core and (mistakes := _mistakes(changed, target, budget)):
-            words += mistakes
-            sample = Sample(target, words, rng)
+            sample = Sample(target, [*sample.words, *mistakes], rng)
             continue
         core = changed
         yield core
@@ -42,16 +42,19 @@ def simplifications(core: Formula, target: Target, budget: Budget) -> Iterator[F
 
 
 def _mistakes(core: Formula, target: Target, budget: Budget) -> list[Word]:
-    """A shortest non-empty word of columns on which the formula is wrong, if there is one."""
-    machine, size = past_to_moore(core, target.leaves, target.columns, budget), len(target.delta)
-
-    def step(pairs: Ints) -> Ints:
-        expected = target.delta[pairs % size]
-        return np.where(expected >= 0, machine.delta[pairs // size].astype(np.int64) * size + expected, -1)
-
-    def differ(pairs: Ints) -> Bools:
-        return np.asarray(machine.labels[pairs // size] != target.accepting[pairs % size])
-
-    firsts = step(np.zeros(1, np.int64))[0]
-    found = search(firsts[firsts >= 0], step, differ, budget)
-    return [(firsts.tolist().index(found[0]), *found[1])] if found else []
+    """Short words of columns on which the formula is wrong, each by another transition. Empty if it is right."""
+    machine = minimise(past_to_moore(core, target.leaves, target.columns, budget), budget)
+    ours, theirs = machine.delta.tolist(), target.delta.tolist()
+    access: dict[tuple[int, int], Word] = {(0, 0): ()}
+    queue, found = [(0, 0)], []
+    for p, q in queue:
+        budget.check()
+        for column, pair in enumerate(zip(ours[p], theirs[q], strict=True)):
+            if pair[1] >= 0 and machine.labels[pair[0]] != target.accepting[pair[1]]:
+                found.append((*access[p, q], column))
+            elif pair[1] >= 0 and pair not in access:
+                access[pair] = (*access[p, q], column)
+                queue.append(pair)
+        if len(found) >= _MISTAKES:
+            break
+    return found
