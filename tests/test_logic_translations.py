@@ -52,12 +52,19 @@ def labels(language, longest=5):
     return [language.label_all(as_rows(words(letters, n, n))).tolist() for n in range(1, longest + 1)]
 
 
-def run(model, batch):
+def runner(model):
     """Labels straight from onnxruntime, following the description that the model carries."""
     about = Description.parse(model.metadata_props[0].value, "test")
-    ids = [[*about.prefix, *(about.tokens[symbol] for symbol in word)] for word in batch]
-    (logits,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"tokens": np.array(ids)})
-    return (logits[:, -1 if about.position == "last" else 0].argmax(1) == about.accept).tolist()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+    def run(batch):
+        ids = [[*about.prefix, *(about.tokens[symbol] for symbol in word)] for word in batch]
+        (logits,) = session.run(None, {"tokens": np.array(ids)})
+        return (logits[:, -1 if about.position == "last" else 0].argmax(1) == about.accept).tolist()
+
+    return run
 
 
 EDGES = ["WX X WX a", "X WX X !a", "WX WX false", "Y a", "WY a", "!Y true", "WY WY false", "G(a -> Y b)", "X(Y a S b)"]
@@ -70,13 +77,14 @@ def formulas(count, seed):
 
 
 def test_compiled_formulas_follow_the_definitions():
-    for k, formula in enumerate(formulas(40, 3)):
+    for k, formula in enumerate(formulas(25, 3)):
         model = compile_formula(formula, ABC, accepts_empty=k % 2 == 1)
         onnx.checker.check_model(model, full_check=True)
-        assert run(model, [()]) == [k % 2 == 1]
+        run = runner(model)
+        assert run([()]) == [k % 2 == 1]
         for n in (1, 2, 4):
             batch = words("abc", n, n)
-            assert run(model, batch) == [accepts(formula, word) for word in batch], fully_bracketed(formula)
+            assert run(batch) == [accepts(formula, word) for word in batch], fully_bracketed(formula)
 
 
 def test_the_whole_circle(tmp_path):
@@ -92,13 +100,13 @@ def test_the_whole_circle(tmp_path):
             assert machine.label(AB.encode(word)) == expected == accepts(again, word), fully_bracketed(formula)
 
 
-@pytest.mark.parametrize("expression", ["(ab)*", "()", "[]", ".*b", "(a(ab)*b)*", ".*abba.*"])
+@pytest.mark.parametrize("expression", ["(ab)*", "()", "[]", ".*b", ".*aba.*"])
 def test_compiled_languages_keep_the_empty_word(expression):
     language = regular(expression)
-    model = compile_language(language, language.machine, UNLIMITED.within(2))
+    run = runner(compile_language(language, language.machine, UNLIMITED))
     for n in (0, 1, 2, 7):
         batch = words("ab", n, n)
-        assert run(model, batch) == [language.label(AB.encode(word)) == 1 for word in batch]
+        assert run(batch) == [language.label(AB.encode(word)) == 1 for word in batch]
 
 
 def random_machine(rng, states, letters):

@@ -10,11 +10,10 @@ from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, OutOfTime
 from starfree.logic.formulas.ltl_to_moore import LISTED_ATOMS, ltl_to_moore
-from starfree.logic.formulas.ltl_to_program import Lowering
+from starfree.logic.formulas.ltl_to_program import ltl_to_program
 from starfree.logic.formulas.past_to_moore import past_to_moore
 from starfree.logic.language import Programmed
 from starfree.logic.ltl import Formula, subformulas, to_core
-from starfree.logic.program import Program
 
 _FIRST_TURN = 1.0  # seconds
 
@@ -24,7 +23,7 @@ class FormulaLanguage(Programmed):
 
     def __init__(self, name: str, formula: Formula, read_last: bool, alphabet: Alphabet) -> None:
         self.formula, self.read_last, self._core = formula, read_last, to_core(formula)
-        super().__init__(name, Program(alphabet, Lowering(alphabet)(self._core), read_last))
+        super().__init__(name, ltl_to_program(self._core, read_last, alphabet))
         self.periodic = any(part.op == "mod" for part in subformulas(formula))
         self._machine: Moore | None = None
 

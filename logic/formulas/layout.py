@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from starfree.base.errors import LimitReached
 from starfree.logic.ltl import Formula, any_of, make, negate, subformulas
+
+LONGEST = 100_000  # distinct subformulas
 
 LOOSEST, TEMPORAL, TIGHTEST = 0, 5, 6
 _BINDING = {"<->": 1, "->": 2, "|": 3, "&": 4, "U": TEMPORAL, "R": TEMPORAL, "W": TEMPORAL, "S": TEMPORAL}
@@ -60,6 +63,13 @@ def plan(formula: Formula) -> tuple[dict[Formula, str], int]:
             total += size[part] + 2
             size[part] = depth[part] = 1
     return ({}, plain[formula]) if plain[formula] <= _READABLE else (names, total + size[formula])
+
+
+def check_length(formula: Formula) -> Formula:
+    """A constructed formula, unless it is too long to print and read back in seconds."""
+    if len(subformulas(formula)) > LONGEST:
+        raise LimitReached(f"the formula grew past the limit of {LONGEST:,} operators", "Extract the automaton.")
+    return formula
 
 
 def size_of(formula: Formula) -> int:

@@ -49,5 +49,5 @@ class Lowering:
         raise AssertionError(f"{formula.op} is not a core operator")
 
 
-def ltl_to_program(formula: Formula, alphabet: Alphabet) -> p.Program:
-    return p.Program(alphabet, Lowering(alphabet)(formula), formula.read_last)
+def ltl_to_program(formula: Formula, read_last: bool, alphabet: Alphabet) -> p.Program:
+    return p.Program(alphabet, Lowering(alphabet)(formula), read_last)

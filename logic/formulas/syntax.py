@@ -44,6 +44,7 @@ _COMMON: Spellings = {
     **spellings("_END", ";"),
 }
 
+_TOKENS = 2_000_000  # blanks and comments included
 _DESCRIPTIONS = {"NAME": "a name", "QUOTED": "a name", "NUMBER": "a number", "$END": "the end"}
 
 
@@ -117,7 +118,7 @@ class Reader:
 
     def _parse(self) -> Any:
         parser, tree = self.syntax.parser.parse_interactive(), None
-        for token in self._tokens():
+        for token in list(self._tokens()):  # limits are checked first, which is quick
             try:
                 tree = parser.feed_token(token)
             except UnexpectedToken as error:
@@ -131,7 +132,9 @@ class Reader:
     def _tokens(self) -> Iterator[Token]:
         known, depth, end = self.syntax.tokens, 0, 0
         numbers = "NUMBER" in self.syntax.grammar
-        for match in self.syntax.pattern.finditer(self.text):
+        for count, match in enumerate(self.syntax.pattern.finditer(self.text)):
+            if count > _TOKENS:
+                raise InputError(f"{self.source}: past the limit of {_TOKENS:,} tokens", "Name the repeated parts.")
             if match.lastgroup == "blank":
                 continue
             typed, end = match[0], match.end()

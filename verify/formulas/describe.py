@@ -13,11 +13,12 @@ from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
 from starfree.logic.formulas.language import FormulaLanguage
+from starfree.logic.formulas.layout import check_length
 from starfree.logic.formulas.ltl_to_moore import LISTED_ATOMS
 from starfree.logic.formulas.moore_to_ltl import HasCounter
 from starfree.logic.formulas.polish import polish
 from starfree.logic.formulas.program_to_ltl import program_to_ltl
-from starfree.logic.language import Language
+from starfree.logic.language import Automaton, Language
 from starfree.logic.ltl import subformulas, to_core
 from starfree.logic.program import NO_LABEL
 from starfree.logic.simulate import as_rows, simulate
@@ -53,6 +54,8 @@ def describe(
     found = []
     if isinstance(language, FormulaLanguage) and (modular or not language.periodic):
         found = [Candidate(f, language.read_last) for f in (language.formula, polish(to_core(language.formula), {}))]
+    if machine is not None and isinstance(language, Automaton):  # there is no other way
+        return _from_machine(language, machine, budget, seconds, modular, past_only)
     if machine is not None:
         effort = budget.within(min(budget.remaining / 2, seconds if found else np.inf))
         try:
@@ -94,7 +97,7 @@ def from_program(
         simulate(program, rng.integers(alphabet.size, size=(_SAMPLED_WORDS, length)), budget)
     tried: set[Word] = set()
     while True:
-        core = to_core(program_to_ltl(program, budget))
+        core = to_core(check_length(program_to_ltl(program, budget)))
         if not modular and any(part.op == "mod" for part in subformulas(core)):
             raise Undecided("the automaton is too large, and the model counts positions", "Try --to fo.")
         candidate = Candidate(polish(core, {}), program.read_last)

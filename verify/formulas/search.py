@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -55,10 +55,9 @@ def short_formula(
         return Candidate(polish(core if last else mirror(core), opposites), last)
 
     effort = budget.within(min(seconds, budget.remaining / 2))
+    future = period == 1 and not past_only and machine.states <= _SEARCHED_STATES
     with contextlib.suppress(Undecided):
-        starts += _other_starts(
-            machine, alphabet, forward, period == 1 and not past_only, effort.within(effort.remaining / 5)
-        )
+        starts += _other_starts(machine, alphabet, forward, future, effort.within(effort.remaining / 5))
     starts.sort(key=lambda start: size_of(start[0]))
     found = [candidate(core, last) for core, _, last in starts]
     for core, target, last in starts:
@@ -73,11 +72,7 @@ def shortest_up_to(best: Candidate, machine: Moore, alphabet: Alphabet, budget: 
     if machine.states <= _SEARCHED_STATES:
         with contextlib.suppress(Undecided):
             shorter = shortest_formula(machine, alphabet, size_of(best.conventional), budget)
-            return (
-                Candidate(shorter, shorter.read_last, True)
-                if shorter
-                else Candidate(best.formula, best.read_last, True)
-            )
+            return Candidate(shorter, shorter.read_last, True) if shorter else replace(best, minimal=True)
     return best
 
 
@@ -90,7 +85,7 @@ def _other_starts(
     machine: Moore, alphabet: Alphabet, forward: Target, future: bool, budget: Budget
 ) -> Iterator[tuple[Formula, Target, bool]]:
     yield moore_to_ltl(forward, budget, coarse=False), forward, True
-    if future and machine.states <= _SEARCHED_STATES:
+    if future:
         backward = Target.of(_fewest_states(_reversal(machine, budget), budget), alphabet)
         yield moore_to_ltl(backward, budget), backward, False
 
