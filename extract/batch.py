@@ -10,13 +10,14 @@ import onnx
 
 from starfree.base.arrays import Array, Floats, Ints
 from starfree.extract.batch_rules import Unbatchable, Vectoriser
+from starfree.extract.read import count_weights
 from starfree.extract.runner import Runner, read_labels
 from starfree.extract.session import RuntimeFault, Session, Tracer, as_executed
 from starfree.logic.program import NO_LABEL
 
 WORTH_IT = 64  # building the graph for one length costs about as much as running this many words singly
-LONGEST = 128  # past this length, or this size of file, arithmetic outweighs the cost of a call
-MODEL_BYTES = 8 << 20
+LONGEST = 128  # past this length, or this many weights, arithmetic outweighs the cost of a call
+WEIGHTS = 2_000_000
 BATCH_BYTES = 32 << 20  # all the tensors of one run together, of which few are alive at once
 KEPT_BYTES = 256 << 20  # the graphs of all lengths
 SPOT_CHECKS = 12
@@ -101,13 +102,13 @@ class Batches:
                 self._asked.clear()
             try:
                 self._graphs[length] = Batch(self.runner, self._tracer, length)
-            except (Unbatchable, RuntimeFault):
+            except (Unbatchable, RuntimeFault, ValueError):  # the last: an attribute that is out of range
                 self._graphs[length] = None
         return self._graphs.get(length)
 
     @cached_property
     def _tracer(self) -> Tracer | None:
         try:
-            return Tracer(as_executed(self.runner.model)) if self.runner.model.ByteSize() <= MODEL_BYTES else None
+            return Tracer(as_executed(self.runner.model)) if count_weights(self.runner.model) <= WEIGHTS else None
         except RuntimeFault:
             return None

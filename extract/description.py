@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-import math
+import sys
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -34,15 +34,21 @@ def _is_id(value: object) -> bool:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
 
 
 def _are_ids(value: object) -> bool:
     return isinstance(value, list | tuple) and all(map(_is_id, value))
 
 
+def _is_table(value: object) -> bool:
+    return (
+        isinstance(value, Mapping) and bool(value) and all(isinstance(s, str) and _is_id(k) for s, k in value.items())
+    )
+
+
 _RULES: dict[str, tuple[Any, str]] = {
-    "tokens": (lambda v: isinstance(v, Mapping) and v and _are_ids(list(v.values())), "a table of token ids, as a = 0"),
+    "tokens": (_is_table, "a table of token ids, as a = 0"),
     "prefix": (_are_ids, "a list of token ids"),
     "suffix": (_are_ids, "a list of token ids"),
     "pad": (_is_id, "a token id"),
@@ -52,6 +58,18 @@ _RULES: dict[str, tuple[Any, str]] = {
     "threshold": (_is_number, "a number"),
     "min_probability": (lambda v: _is_number(v) and 0 <= v <= 1, "a number from 0 to 1"),
 }
+
+
+def _hint(value: object) -> str:
+    """What is likely to be wrong with a value that was refused."""
+    for name, entry in value.items() if isinstance(value, Mapping) else ():
+        if not _is_id(entry):
+            if name in _RULES:
+                return f"Move {name} above the line [tokens]."
+            if isinstance(entry, Mapping):
+                return f"Put the symbol that starts with {quote(f'{name}.')} in double quotes."
+            return f"Give {quote(str(name))} a whole number from 0 up, without quotes."
+    return "Write it without quotes." if isinstance(value, str) and value[:1].isdigit() else "Correct the description."
 
 
 @dataclass(frozen=True)
@@ -73,7 +91,7 @@ class Description:
         """Read TOML text. `overrides` replace its keys, and one readout replaces another."""
         try:
             keys = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(f"{source}: not valid TOML: {error}", "Correct the description.") from None
         if overrides and any(key in overrides for key in READOUTS):
             keys = {key: value for key, value in keys.items() if key not in READOUTS}
@@ -84,9 +102,7 @@ class Description:
                 hint = f"Did you mean {near[0]}?" if near else f"The keys are {', '.join(_RULES)}."
                 raise InputError(f"{source}: unknown key {quote(key)}", hint)
             if not _RULES[key][0](value):
-                stray = [name for name in value if name in _RULES] if isinstance(value, dict) else []
-                hint = f"Move {stray[0]} above the line [tokens]." if stray else "Correct the description."
-                raise InputError(f"{source}: {key} must be {_RULES[key][1]}", hint)
+                raise InputError(f"{source}: {key} must be {_RULES[key][1]}", _hint(value))
         if "tokens" not in keys:
             raise InputError(f"{source}: no tokens are described", f"Fill in this template:\n\n{TEMPLATE}")
         if len(readouts := [key for key in READOUTS if key in keys]) > 1:

@@ -14,9 +14,12 @@ from typing import Literal
 import numpy as np
 import onnx
 
+from starfree.automata.alphabet import quote
+from starfree.base import limits
 from starfree.base.arrays import Array
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError
+from starfree.base.files import read_bytes
 from starfree.extract.discretise_expand import expand_attention, inlined
 from starfree.extract.emit import Emitter
 from starfree.extract.graph import all_nodes, attributes, node_name, nodes_in_order, reads
@@ -59,13 +62,18 @@ def discretise_graph(
         if node.op_type in RECURRENT or (node.op_type in ("Softmax", "Attention") and main.isdisjoint(node.output)):
             changes.append(f"the {node_name(node)} is left as it is, so the result may not be finite-state")
 
-    digest = hashlib.sha256(model.files[0].read_bytes() if model.files else model.proto.SerializeToString()).hexdigest()
-    how = [f"hard attention with {ties} ties"] * bool(ties) + [f"{bits} bits"] * bool(bits)
-    origin = f"a discretised copy ({', '.join(how)}) of {model.files[0].name if model.files else model.name}, sha256 {digest}"
-    onnx.helper.set_model_props(
-        proto, {entry.key: entry.value for entry in proto.metadata_props} | {DERIVED_KEY: origin}
-    )
+    _record_origin(proto, model, [f"hard attention with {ties} ties"] * bool(ties) + [f"{bits} bits"] * bool(bits))
     return proto, changes
+
+
+def _record_origin(proto: onnx.ModelProto, source: Model, how: list[str]) -> None:
+    name = source.files[0].name if source.files else source.name
+    digest = hashlib.sha256(
+        read_bytes(source.files[0], limits.MODEL_BYTES) if source.files else source.proto.SerializeToString()
+    )
+    stored = {entry.key: entry.value for entry in proto.metadata_props}
+    stored[DERIVED_KEY] = f"a discretised copy ({', '.join(how)}) of {quote(name)[1:-1]}, sha256 {digest.hexdigest()}"
+    onnx.helper.set_model_props(proto, stored)
 
 
 def _sample(model: Model, proto: onnx.ModelProto, budget: Budget) -> list[dict[str, Array]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from starfree.extract.description import Description
 
 Role = Literal["tokens", "mask", "segments", "positions"]
 BATCH_NAMES = ("b", "bs", "bsz", "batch", "batch_size", "batchsize")
+LARGEST_INPUT = 1 << 24  # entries, where the shape is fixed
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,11 @@ def find_inputs(graph: onnx.GraphProto, description: Description, source: str) -
         names = ", ".join(quote(found.name) for found in inputs) or "none"
         remedy = "Export it with one input of tokens; others must be named as a mask, token types or positions."
         raise InputError(f"{source}: cannot tell which input takes the tokens (inputs: {names})", remedy)
+    for found in inputs:
+        if math.prod(size or 1 for size in found.sizes.values()) > LARGEST_INPUT:
+            raise InputError(
+                f"{source}: the input {quote(found.name)} is too large", "Export it with a dynamic length."
+            )
     width, ids = tokens[0].sizes.get("v"), [*description.tokens.values(), *description.prefix, *description.suffix]
     if width is not None and max(ids) >= width:
         raise InputError(f"{source}: token id {max(ids)} is past its one-hot width of {width}", "Correct the ids.")
@@ -63,7 +70,7 @@ def find_inputs(graph: onnx.GraphProto, description: Description, source: str) -
 
 def _infer(value: onnx.ValueInfoProto, description: Description, source: str) -> Input:
     tensor, name = value.type.tensor_type, value.name.lower()
-    dims = [dim.dim_value or None for dim in tensor.shape.dim] if tensor.HasField("shape") else [None, None]
+    dims = [max(dim.dim_value, 0) or None for dim in tensor.shape.dim] if tensor.HasField("shape") else [None, None]
     labels = [dim.dim_param.lower() for dim in tensor.shape.dim]
     known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if known else np.dtype(object)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import onnx
 
 from starfree.automata.alphabet import Alphabet, Word, quote
+from starfree.base import limits
 from starfree.base.arrays import Array, Floats, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, OutOfTime, Undecided
@@ -17,7 +18,7 @@ from starfree.base.files import read_text
 from starfree.extract.batch import Batches
 from starfree.extract.description import METADATA_KEY, TEMPLATE, Description
 from starfree.extract.graph import RANDOM, all_nodes, node_name
-from starfree.extract.read import read_model
+from starfree.extract.read import count_weights, read_model
 from starfree.extract.runner import Runner
 from starfree.logic.language import Language
 from starfree.logic.program import Fidelity, Program
@@ -120,6 +121,11 @@ def load_model(
         text, source = fallback.to_toml() if fallback else "", str(path)
     else:
         cause = f"{path}: no description says what its tokens mean"
+        if (weights := count_weights(proto)) > limits.LIFTED_WEIGHTS:
+            cause += (
+                f". With {weights:,} weights it can be searched, and checked up to a length, but not proved for all"
+                " lengths: describe only the few tokens that the claim is about"
+            )
         raise InputError(cause, f"Give --tokens, or fill in this template and save it as {sidecar}:\n\n{TEMPLATE}")
     return Model(proto, Description.parse(text, source, overrides), str(path), files)
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import graphlib
 import math
+import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from starfree.automata.alphabet import quote
 from starfree.base import limits
@@ -21,14 +25,21 @@ EXPORT = "Export the model with torch.onnx.export or your framework's ONNX expor
 def read_model(path: Path) -> tuple[onnx.ModelProto, tuple[Path, ...]]:
     """The model with its external data loaded, and the files that it came from."""
     model = _parse(path, read_bytes(path, limits.MODEL_BYTES))
-    if (count := sum(1 for _ in all_nodes(model))) > limits.GRAPH_NODES:
-        raise InputError(f"{path}: {count:,} nodes is past the limit of {limits.GRAPH_NODES:,}", "Use a smaller model.")
     try:
+        if (count := _count_nodes(model)) > limits.GRAPH_NODES:
+            cause = f"{path}: {min(count, 10**18):,} nodes is past the limit of {limits.GRAPH_NODES:,}"
+            raise InputError(cause, "Use a smaller model.")
         nodes_in_order(model.graph)
     except graphlib.CycleError:
         raise InputError(f"{path}: the graph has a cycle", "Export the model again.") from None
+    if not _names_are_text(model):
+        raise InputError(f"{path}: not a valid ONNX file: a name in it is corrupt", "Export or download it again.")
     _refuse_huge_tensors(path, model)
     return model, (path, *_load_external_data(path, model))
+
+
+def count_weights(model: onnx.ModelProto) -> int:
+    return sum(math.prod(tensor.dims) for tensor in all_tensors(model))
 
 
 def _parse(path: Path, data: bytes) -> onnx.ModelProto:
@@ -50,16 +61,60 @@ def _parse(path: Path, data: bytes) -> onnx.ModelProto:
     raise InputError(f"{path}: not an ONNX file", EXPORT)
 
 
+def _count_nodes(model: onnx.ModelProto) -> int:
+    """As many as there will be once local functions are inlined. Raises `graphlib.CycleError` if one calls itself."""
+
+    def called(nodes: Iterable[onnx.NodeProto]) -> list[tuple[str, str]]:
+        return [(node.domain, node.op_type) for node in all_nodes(onnx.ModelProto(graph=onnx.GraphProto(node=nodes)))]
+
+    if not model.functions:
+        return sum(1 for _ in all_nodes(model))
+    calls: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    for function in model.functions:
+        calls.setdefault((function.domain, function.name), []).extend(called(function.node))
+    size: dict[tuple[str, str], int] = {}
+    for name in graphlib.TopologicalSorter(calls).static_order():
+        size[name] = min(1 << 62, sum(size[callee] for callee in calls.get(name, ())) or 1)
+    return sum(size.get(name, 1) for name in called(model.graph.node))
+
+
+def _names_are_text(message: Any) -> bool:
+    """protobuf hands out a string that is not UTF-8 as bytes."""
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name != "doc_string":
+            for item in [value] if isinstance(value, str | bytes | Message) else value:
+                if isinstance(item, bytes) or not (isinstance(item, str) or _names_are_text(item)):
+                    return False
+    return True
+
+
+def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Shape inference copies its model several times, and reads no large tensor."""
+    graph = model.graph
+    tensors = [
+        tensor
+        if math.prod(tensor.dims) <= 1024
+        else onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+        for tensor in graph.initializer
+    ]
+    light = onnx.GraphProto(
+        node=graph.node, input=graph.input, output=graph.output, value_info=graph.value_info, initializer=tensors
+    )
+    return onnx.ModelProto(
+        ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions, graph=light
+    )
+
+
 def _refuse_huge_tensors(path: Path, model: onnx.ModelProto) -> None:
     """Refuse what shape inference can foresee. The runtime's memory cap catches the rest."""
     declared = [(tensor.name, list(tensor.dims)) for tensor in all_tensors(model)]
     declared += [(tensor.values.name, list(tensor.dims)) for tensor in model.graph.sparse_initializer]
     try:
-        inferred = onnx.shape_inference.infer_shapes(model).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        inferred = onnx.shape_inference.infer_shapes(_without_weights(model)).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         inferred = model.graph  # onnxruntime names the fault when it loads the graph
     for value in (*inferred.input, *inferred.value_info, *inferred.output):
-        declared.append((value.name, [dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim]))
+        declared.append((value.name, [max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim]))
     for name, dims in declared:
         if 4 * math.prod(dims) > limits.TENSOR_BYTES:
             cause = f"{path}: the tensor {quote(name)} of shape {dims} is too large"
@@ -76,14 +131,16 @@ def _load_external_data(path: Path, model: onnx.ModelProto) -> list[Path]:
         location = entry.get("location", "")
         where = f"{path}: the external data {quote(location)}"
         file = path.parent / location
-        if "\0" in location or not file.resolve().is_relative_to(folder):
+        if "\0" in location or not Path(os.path.realpath(file)).is_relative_to(folder):
             raise InputError(f"{where} lies outside the model's folder", "Copy it beside the model, and export again.")
-        if not file.is_file():
+        if not os.path.isfile(file):
             raise InputError(f"{where} is missing", "Copy it beside the model.")
         if file not in contents:
             contents[file] = read_bytes(file, limits.MODEL_BYTES - sum(map(len, contents.values())))
         offset, length = entry.get("offset", "0"), entry.get("length", "0")
-        if not (offset.isdecimal() and length.isdecimal()) or int(offset) + int(length) > len(contents[file]):
+        if not re.fullmatch(r"\d{1,19} \d{1,19}", f"{offset} {length}") or int(offset) + int(length) > len(
+            contents[file]
+        ):
             raise InputError(f"{where} is truncated or corrupt", "Export or download the model again.")
         tensor.raw_data = contents[file][int(offset) : int(offset) + int(length) if int(length) else None]
         if (loaded := loaded + len(tensor.raw_data)) > limits.MODEL_BYTES:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,7 @@ from starfree.base.errors import InputError
 from starfree.extract.description import Description
 from starfree.extract.graph import all_tensors
 from starfree.extract.inputs import find_inputs
-from starfree.extract.session import RuntimeFault, Session
+from starfree.extract.session import RUN_SECONDS, RuntimeFault, Session
 from starfree.logic.program import NO_LABEL
 
 BAKED_LENGTHS = 130  # tried in turn when a graph runs none of the shortest inputs
@@ -39,6 +40,9 @@ class Runner:
         self.position_axis = self._probe()
         if self.fixed_length and description.pad is None:
             raise InputError(f"{source}: its input has the fixed length {self.fixed_length}", "Give `pad` a token id.")
+        if self.fixed_length and self.fixed_length <= self.frame:
+            cause = f"{source}: its fixed length {self.fixed_length} leaves no room between the prefix and the suffix"
+            raise InputError(cause, "Export it with a longer or a dynamic input.")
 
     def _find_output(self) -> str:
         names, wanted = [output.name for output in self.model.graph.output], self.description.output
@@ -50,12 +54,16 @@ class Runner:
     def _probe(self) -> int | None:
         """Check the description against the graph's output, and find the output's position axis."""
         about, shapes, faults = self.description, dict[int, tuple[int, ...]](), []
+        deadline = time.monotonic() + 5 * RUN_SECONDS
         for length in [self.fixed_length] if self.fixed_length else [3, 4, 2, 1, *range(5, BAKED_LENGTHS)]:
             try:
                 shapes[length] = self._run_plain(length).shape
             except RuntimeFault as fault:
+                if fault.timed_out:
+                    cause = f"{self.source}: one run on {length} tokens did not end within {RUN_SECONDS:g} seconds"
+                    raise InputError(cause, "Check the conditions of its loops, or use a smaller model.") from None
                 faults.append(fault)
-            if len(shapes) == 2:
+            if len(shapes) == 2 or time.monotonic() > deadline:
                 break
         if not shapes:
             remedy = "Check the token ids in its description, and that the model runs in onnxruntime."
@@ -77,7 +85,7 @@ class Runner:
         about = self.description
         ids = [*self.token_ids.tolist(), *about.prefix, *about.suffix, *([about.pad] if about.pad else [])]
         try:
-            self.run(np.full((1, length), max(ids)))
+            self.run(np.full((1, length), max(ids)), watched=True)
         except RuntimeFault as fault:
             raise InputError(f"{self.source}: it cannot run token id {max(ids)}: {fault}", "Correct the ids.") from None
 
@@ -100,7 +108,7 @@ class Runner:
             raise InputError(f"{self.source}: {problem[0]}", problem[1])
 
     def _run_plain(self, length: int) -> Array:
-        return self.run(np.full((1, length), self.token_ids.min()))
+        return self.run(np.full((1, length), self.token_ids.min()), watched=True)
 
     @cached_property
     def max_length(self) -> int | None:
@@ -114,7 +122,7 @@ class Runner:
             try:
                 self._run_plain(length)
             except RuntimeFault as fault:
-                return not fault.out_of_memory
+                return not (fault.out_of_memory or fault.timed_out)
             return False
 
         sizes = [size for tensor in all_tensors(self.model) for size in tensor.dims if size <= limits.SEARCH_LENGTH]
@@ -140,9 +148,9 @@ class Runner:
         """The graph's inputs for a batch of token ids."""
         return {each.name: each.tensor(self.padded(ids), ids.shape[1]) for each in self.inputs}
 
-    def run(self, ids: Ints) -> Array:
+    def run(self, ids: Ints, watched: bool = False) -> Array:
         """The graph's output for a batch of token ids. Raises `RuntimeFault`."""
-        (output,) = self.session.run([self.output], self.feed(ids))
+        (output,) = self.session.run([self.output], self.feed(ids), watched)
         if not isinstance(output, np.ndarray) or output.dtype.kind not in "iufb":
             raise InputError(f"{self.source}: its output is not a tensor of scores", "Set `output` to one that is.")
         return output

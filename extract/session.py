@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +14,19 @@ import onnxruntime as ort
 
 from starfree.base import limits
 from starfree.base.arrays import Array
+from starfree.extract.graph import all_nodes
+
+RUN_SECONDS = 4.0  # for one run that is watched
 
 
 class RuntimeFault(Exception):
     """onnxruntime refused a graph or an input. Its own errors share no base class but `Exception`."""
 
-    def __init__(self, error: Exception) -> None:
+    def __init__(self, error: Exception, timed_out: bool = False) -> None:
         text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ .*?\)( const)? ", "", str(error))
         super().__init__("".join(c if c.isprintable() else " " for c in text.strip())[:400])
         self.out_of_memory = bool(re.search("allocate|Available memory|bad_alloc", text))
+        self.timed_out = timed_out
 
 
 @functools.cache
@@ -34,6 +39,7 @@ def _cap_memory() -> None:
 class Session:
     def __init__(self, model: onnx.ModelProto, optimised: bool = False, save_as: Path | None = None) -> None:
         _cap_memory()
+        self._loops = any(node.op_type == "Loop" for node in all_nodes(model))
         options = ort.SessionOptions()
         if not optimised:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -50,11 +56,20 @@ class Session:
         except Exception as error:
             raise RuntimeFault(error) from None
 
-    def run(self, outputs: list[str] | None, feed: dict[str, Array]) -> list[Array]:
+    def run(self, outputs: list[str] | None, feed: dict[str, Array], watched: bool = False) -> list[Array]:
+        """A run that is `watched`, as is any with a Loop, is stopped after `RUN_SECONDS`. That costs a thread."""
+        options, timer = ort.RunOptions() if watched or self._loops else None, None
+        if options:
+            options.log_severity_level = 4
+            timer = threading.Timer(RUN_SECONDS, setattr, (options, "terminate", True))
+            timer.start()
         try:
-            return list(self._session.run(outputs, feed))
+            return list(self._session.run(outputs, feed, options))
         except Exception as error:
-            raise RuntimeFault(error) from None
+            raise RuntimeFault(error, timed_out=bool(options and options.terminate)) from None
+        finally:
+            if timer:
+                timer.cancel()
 
 
 class Tracer:
@@ -64,14 +79,17 @@ class Tracer:
         self.model, exposed = model, onnx.ModelProto()
         exposed.CopyFrom(model)
         graph = exposed.graph
-        self._weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._names = [name for node in graph.node for name in node.output if name]
         declared = {output.name for output in graph.output}
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._names if name not in declared)
         self._session = Session(exposed)
+        try:
+            self._weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        except (ValueError, TypeError, KeyError) as error:  # onnxruntime overlooks faults in those that it does not use
+            raise RuntimeFault(error) from None
 
     def run(self, feed: dict[str, Array]) -> dict[str, Array]:
-        values = self._session.run(self._names, feed)
+        values = self._session.run(self._names, feed) if self._names else []
         if self.model.graph.sparse_initializer or not all(isinstance(value, np.ndarray) for value in values):
             raise RuntimeFault(TypeError("the graph holds a value that is not a dense tensor"))
         return self._weights | feed | dict(zip(self._names, values, strict=True))

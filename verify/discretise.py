@@ -56,7 +56,8 @@ class Discretised:
         found = f"{self.differing:,} of {self.tested:,} sampled words of up to {self.samples[-1].length} letters"
         if self.difference is None:
             return f"it differs from the original on {found}; that is a test, not a proof"
-        return f"it differs from the original on {found}; the shortest found is {self.model.alphabet.show(self.difference)}"
+        shortest = self.model.alphabet.show(self.difference)
+        return f"it differs from the original on {found}; the shortest found is {shortest}"
 
 
 def discretise(
@@ -80,7 +81,8 @@ def discretise(
     with contextlib.suppress(OutOfTime):
         for length in LENGTHS:
             if evidence.claim.shortest <= length <= evidence.claim.longest:
-                words = _words(families, length)
+                affordable = oracle.budget.remaining / 8 * (oracle.asked + 1) / (oracle.seconds + 0.01)
+                words = _words(families, length, int(min(LETTERS_PER_LENGTH / max(length, 4), 16 + affordable)))
                 found = list(itertools.compress(words, np.not_equal(*oracle.labels(words))))
                 samples.append(Sample(length, len(words), len(found), len(words) == families.letters**length))
                 differing += found[:1]
@@ -89,8 +91,7 @@ def discretise(
     return Discretised(copy, tuple(changes), tuple(samples), evidence.counterexample or next(iter(differing), None))
 
 
-def _words(families: Families, length: int) -> list[Word]:
-    count = LETTERS_PER_LENGTH // max(length, 4)
+def _words(families: Families, length: int, count: int) -> list[Word]:
     if families.letters**length <= count:
         return list(itertools.product(range(families.letters), repeat=length))
     kinds = itertools.islice(itertools.cycle([families.uniform, families.skewed, families.runs]), count)

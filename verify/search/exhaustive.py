@@ -51,7 +51,7 @@ class Words:
 
     def blocks(self, length: int) -> Iterator[Ints]:
         """All words of this length, in lexicographic order."""
-        step = max(1, BLOCK // (self.delta.shape[1] * max(length, 1)))
+        step = max(1, BLOCK // max(1, self.delta.shape[1] * length))
         stack: list[tuple[Ints, Ints]] = [(np.zeros((1, 0), np.int64), np.zeros(1, np.int64))]
         while stack and self.count(length):
             prefixes, states = stack.pop()

@@ -59,6 +59,8 @@ class _Arm:
 
 
 def run(evidence: Evidence, budget: Budget) -> None:
+    if not evidence.claim.alphabet.size:
+        raise Undecided("there are no letters to hunt with", "Give --alphabet.")
     hunt = _Hunt(evidence, budget)
     while evidence.counterexample is None and not evidence.settled:
         hunt.step()

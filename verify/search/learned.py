@@ -57,8 +57,10 @@ def learn_by_testing(language: Language, budget: Budget, most_states: int = STAT
     learner = Learner(symbols, teacher.labels, teacher.oracle.budget, most_states)
     machine = learner.hypothesis()
     with contextlib.suppress(OutOfTime, LimitReached):
-        while (word := next((wrong[0] for _, wrong in teacher.tests(machine) if wrong), None)) and learner.refine(word):
-            machine = learner.hypothesis()
+        while wrong := next((wrong for _, wrong in teacher.tests(machine) if wrong), []):
+            for word in wrong:
+                if learner.refine(word):
+                    machine = learner.hypothesis()
 
     # Callers need time to write the result out.
     teacher.oracle.budget = budget.within(0.7 * budget.remaining)
