@@ -9,19 +9,16 @@ from functools import partial
 import numpy as np
 
 from starfree.base.arrays import Floats, Ints
-from starfree.base.errors import Undecided
+from starfree.base.errors import StartAgain, Undecided
 from starfree.extract.evaluate import KEY, Cells
 from starfree.extract.recency import Recency
 from starfree.extract.scoring import MASK_GAP, Region, Scoring
 from starfree.logic import program as p
 from starfree.logic.attention import Window, attend, flat_scores
 
-# Scores further apart than this keep their order through a softmax in float32; nearer ones may come out equal.
-SOFTMAX_GAP = 2.0**-19
-
-
-class WrongGuess(Undecided):
-    """A mask turned out not to be one. The model's program has been rebuilt without that guess: start again."""
+# Scores further apart than this keep their order through a softmax in float32: their exponentials differ by 8
+# units of 2^-24, of which exp may lose 4 and the division 2. Nearer ones may come out equal.
+SOFTMAX_GAP = 2.0**-21
 
 
 class Head:
@@ -118,7 +115,7 @@ class Head:
             holds &= self.hidden_score == self.highest_hidden == min(float(_end(cells, -1).min()) for cells in hidden)
         if not holds:
             self.retract()
-            raise WrongGuess(f"the mask of {self.name} is overcome by some scores")
+            raise StartAgain(f"the mask of {self.name} is overcome by some scores")
 
     def _check_order(self, visible: list[Cells], keys: Ints) -> None:
         """Note the smallest gap, and see that noise decides no contest between different values."""

@@ -11,10 +11,10 @@ import numpy as np
 from starfree.automata.alphabet import Alphabet
 from starfree.base.arrays import Ints, distinct_rows
 from starfree.base.budget import Budget
-from starfree.base.errors import Undecided
+from starfree.base.errors import StartAgain, Undecided
 from starfree.extract.classes import Classes
 from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation
-from starfree.extract.heads import Head, WrongGuess
+from starfree.extract.heads import Head
 from starfree.extract.lift.network import Attended, Computed, Contest, Fixed, Network, Picked, Positions, Term, Tokens
 from starfree.extract.readout import Readout
 from starfree.extract.runner import Runner
@@ -230,6 +230,6 @@ def tabulate(network: Network, runner: Runner, alphabet: Alphabet, budget: Budge
     while True:
         try:
             tabulation.readout.compare(tabulation.program, runner, budget)
-        except WrongGuess:
+        except StartAgain:
             continue
         return tabulation

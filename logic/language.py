@@ -26,6 +26,7 @@ class Language(ABC):
     judges_empty: bool = True  # whether it says anything about the empty word
     max_length: int | None = None  # the most letters that it can run
     notes: tuple[str, ...] = ()  # warnings for the user
+    _machine: Moore | None = None
 
     @abstractmethod
     def label_all(self, words: Array) -> Ints:
@@ -45,7 +46,9 @@ class Language(ABC):
 
     def automaton(self, budget: Budget) -> Moore:
         """The minimal machine, built explicitly. An empty word that is not judged gets label 0."""
-        return program_to_moore(self.program(budget), budget)
+        if self._machine is None:
+            self._machine = program_to_moore(self.program(budget), budget)
+        return self._machine
 
     def fidelity(self) -> Fidelity:
         """How far `program` and `automaton`, as built so far, can be trusted."""

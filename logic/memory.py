@@ -10,7 +10,6 @@ import numpy as np
 from starfree.automata.moore import check_size
 from starfree.base.arrays import Bools, Ints, Numbering, distinct_rows
 from starfree.base.budget import Budget
-from starfree.base.errors import LimitReached
 from starfree.logic import program as p
 from starfree.logic.transducer import Transducer
 
@@ -168,7 +167,7 @@ def memory_of(variable: p.Variable, args: list[Ints], machine: Transducer, budge
     raise AssertionError(f"{type(variable).__name__} has no memory")
 
 
-def attach(machine: Transducer, memory: Memory, most: int, budget: Budget) -> tuple[Transducer, Ints, Ints]:
+def attach(machine: Transducer, memory: Memory, budget: Budget) -> tuple[Transducer, Ints, Ints]:
     """The reachable product: a transducer with the same marks, the value on each edge, and each state's memory."""
     starts = np.flatnonzero(machine.initial)
     queue = [np.column_stack([starts, np.zeros_like(starts)]).astype(np.int32)]
@@ -191,8 +190,6 @@ def attach(machine: Transducer, memory: Memory, most: int, budget: Budget) -> tu
                 edges.append(np.stack([owner + done, mark, numbers[ids], value]).astype(np.int32))
             done, held = done + len(part), held + 64 * len(edge)
             check_size(len(numbering), held + memory.size_in_bytes)
-            if len(numbering) > most:
-                raise LimitReached(f"an automaton grew past {most:,} states")
             budget.check()
     source, mark, target, value = np.concatenate(edges, 1)
     base, state = np.concatenate(pairs).T

@@ -25,23 +25,21 @@ from starfree.logic.transducer import Transducer, all_words, determinise, merge_
 POINTWISE = (p.Letter, p.Atom, p.Constant, p.Gate, p.Map)
 
 
-def program_to_moore(
-    program: p.Program, budget: Budget, longest: int | None = None, most: int = limits.STATES
-) -> Moore:
-    """Words of more than `longest` letters get `NO_LABEL`. No machine on the way has more than `most` states."""
+def program_to_moore(program: p.Program, budget: Budget, longest: int | None = None) -> Moore:
+    """Words of more than `longest` letters get `NO_LABEL`."""
     alphabet = program.alphabet
     if alphabet.size > limits.SYMBOLS:
         raise LimitReached(f"{len(alphabet.symbols)} propositions make too many letters to list", "Try --engine sat.")
     symbols = alphabet.symbols
     if alphabet.propositional:
         symbols = tuple(alphabet.show((letter,)) for letter in range(alphabet.size))
-    machine, letters, (output,) = annotate(program, [program.output], budget, longest, most)
+    machine, letters, (output,) = annotate(program, [program.output], budget, longest)
 
     # The label moves from an edge into the states. Memory 0 is "nothing read yet".
     readout = Register(
         lambda held, mark: (now := np.where(program.read_last | (held == 0), output[mark] + 1, held), now)
     )
-    machine, _, held = attach(machine, readout, limits.STATES, budget)
+    machine, _, held = attach(machine, readout, budget)
     exits = np.where(held == 0, program.empty_label, held - 1)
     frame = program.prefix, program.suffix
     return minimise(determinise(machine.marked(letters[machine.mark]), symbols, frame, exits, budget), budget)
@@ -52,7 +50,6 @@ def annotate(
     wanted: Iterable[p.Variable],
     budget: Budget,
     longest: int | None = None,
-    most: int = limits.STATES,
 ) -> tuple[Transducer, Ints, list[Ints]]:
     """A transducer that writes the `wanted` variables; with it, each mark's letter and each one's value by mark."""
     wanted = list(wanted)
@@ -66,7 +63,7 @@ def annotate(
     for done, variable in enumerate(waiting):
         name = variable.name or f"step {done + 1} of {len(waiting)}"
         budget.report(f"building the automaton: {name}, from {work.machine.states:,} states")
-        work.remember(variable, most, budget)
+        work.remember(variable, budget)
         work.settle(budget)
     return work.machine, work.letters, [work.columns[variable] for variable in wanted]
 
@@ -93,11 +90,11 @@ class _Annotation:
         self.letters = self.letters[old_marks]
         self.columns = {variable: values[old_marks] for variable, values in self.columns.items()}
 
-    def remember(self, variable: p.Variable, most: int, budget: Budget) -> None:
+    def remember(self, variable: p.Variable, budget: Budget) -> None:
         backwards = getattr(variable, "backwards", False)
         machine = self.machine.reversed() if backwards else self.machine
         memory = memory_of(variable, [self.columns[arg] for arg in variable.inputs], machine, budget)
-        machine, value, _ = attach(machine, memory, most, budget)
+        machine, value, _ = attach(machine, memory, budget)
         first, mark = distinct_rows(np.column_stack([machine.mark, value]))
         self._keep_marks(machine.mark[first])
         self._store(variable, value[first])

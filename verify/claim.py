@@ -27,6 +27,7 @@ class Claim:
     operands: tuple[Language, ...]
     on: Language | None = None
     max_length: int | None = None
+    arithmetic: Literal["float", "real"] = "float"  # the files as they run, or their weights in exact arithmetic
 
     @property
     def languages(self) -> tuple[Language, ...]:
@@ -71,6 +72,7 @@ class Evidence:
     assumptions: list[str] = field(default_factory=list)  # beyond those in the languages' `fidelity`
     notes: list[str] = field(default_factory=list)
     margins: dict[str, float] = field(default_factory=dict)
+    reasons: list[Undecided] = field(default_factory=list)  # why engines gave up
 
     def __post_init__(self) -> None:
         self.covered = max(self.covered, self.claim.shortest - 1)

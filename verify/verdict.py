@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import html
+import math
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from starfree.automata.alphabet import Spelling
 
 Lengths = Literal["all"] | int | None
+
+
+def lengths_of(covered: float) -> Lengths:
+    return "all" if covered == math.inf else int(covered) if covered >= 0 else None
+
+
+def lengths_in_words(lengths: Lengths) -> str:
+    return "every length" if lengths == "all" else "no length" if lengths is None else f"up to {lengths:,} letters"
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,7 @@ class Verdict:
     counterexample: Spelling | None = None
     counterexample_text: str | None = None
     shortest: bool = False
+    operands: tuple[str, ...] = ()
     labels: tuple[int, ...] = ()  # of the counterexample, by operand
     scores: tuple[tuple[float, ...] | None, ...] = ()  # likewise; None where the operand is not a model
     reasons: tuple[str, ...] = ()  # why it is unknown, and what to try
@@ -29,6 +40,7 @@ class Verdict:
     margins: dict[str, float] = field(default_factory=dict)
     arithmetic: Literal["float", "real"] = "float"
     seconds: float = 0.0
+    findings: tuple[tuple[str, str], ...] = ()  # further rows for a person to read, each with its heading
     details: dict[str, Any] = field(default_factory=dict)  # further JSON keys, particular to the property
 
     @property
@@ -42,6 +54,35 @@ class Verdict:
     @property
     def exit_code(self) -> int:
         return {"holds": 0, "fails": 1, "unknown": 3}[self.verdict]
+
+    def to_json(self) -> dict[str, Any]:
+        keys = asdict(self)
+        return dict(keys.pop("details")) | keys
+
+    def __str__(self) -> str:
+        opening = {"holds": "HOLDS: ", "fails": "FAILS: it is not so that ", "unknown": "UNKNOWN: whether "}
+        rows = [("why", reason) for reason in self.reasons]
+        if self.counterexample is not None:
+            count = len(self.counterexample)
+            size = f"{count:,} letter{'s' * (count != 1)}, {'shortest' if self.shortest else 'maybe not shortest'}"
+            rows.append(("counterexample", f"{self.counterexample_text}  ({size})"))
+        for name, label, scores in zip(self.operands, self.labels, self.scores, strict=False):
+            shown = f" with scores [{', '.join(f'{score:.6g}' for score in scores[:8])}]" if scores else ""
+            rows.append(("", f"{name} {({0: 'rejects it', 1: 'accepts it'}).get(label, f'labels it {label}')}{shown}"))
+        if not self.fails or (self.lengths and not self.shortest):
+            exact = ", in exact arithmetic (not as the file runs)" * (self.arithmetic == "real")
+            rows.append(("proved for", lengths_in_words(self.lengths) + exact))
+        if self.margins:
+            rows.append(
+                ("least margins", ", ".join(f"{name} {size:.3g}" for name, size in sorted(self.margins.items())))
+            )
+        rows += [*self.findings, *(("assuming", each) for each in self.assumptions), ("engine", self.engine)]
+        lines = [f"  {key:<15} {text}".replace("\n", "\n" + " " * 18) for key, text in rows]
+        return "\n".join([opening[self.verdict] + self.claim, *lines])
+
+    def _repr_html_(self) -> str:
+        colour = {"holds": "#1a7f37", "fails": "#cf222e", "unknown": "#9a6700"}[self.verdict]
+        return f'<pre style="border-left:4px solid {colour};padding-left:1em">{html.escape(str(self))}</pre>'
 
     def __bool__(self) -> bool:
         if self.verdict == "unknown":

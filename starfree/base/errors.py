@@ -31,3 +31,7 @@ class LimitReached(Undecided):
 
 class OutOfTime(Undecided):
     """The time budget ran out."""
+
+
+class StartAgain(Undecided):
+    """A guess behind a model's program failed, and the program was rebuilt without it. Ask for it anew."""

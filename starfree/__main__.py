@@ -1,0 +1,3 @@
+from starfree.cli import main
+
+main()

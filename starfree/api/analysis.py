@@ -1,0 +1,40 @@
+"""What kind of language is it?"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Unpack
+
+from starfree.api.results import Result, table
+from starfree.automata.classes import classify as classify_machine
+from starfree.sources import Operand, Options, Request
+from starfree.verify.conclude import notes_on
+from starfree.verify.extraction import extract_exactly
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classification(Result):
+    """None stands for an answer that is past a limit; `undecided` then says which."""
+
+    states: int
+    monoid_size: int | None
+    classes: Mapping[str, bool | None]
+    witnesses: Mapping[str, str]  # for each class that it is not in
+    undecided: Mapping[str, str]
+    circuit_class: str | None
+    consequences: tuple[str, ...]
+
+    def __str__(self) -> str:
+        monoid = "past the limit" if self.monoid_size is None else f"of {self.monoid_size:,} elements"
+        answers, reasons = {True: "yes", False: "no", None: "unknown"}, {**self.undecided, **self.witnesses}
+        rows = [(name, answers[member], reasons.get(name, "")) for name, member in self.classes.items()]
+        return "\n".join([f"{self.states:,} states, and a syntactic monoid {monoid}", table(rows), *self.consequences])
+
+
+def classify(language: Operand, **options: Unpack[Options]) -> Classification:
+    """The language's classes, with a witness for each that it is not in, and which transformers can express it."""
+    request = Request(options)
+    (source,) = request.languages(language)
+    found = classify_machine(extract_exactly(source, request.budget).machine, source.judges_empty, request.budget)
+    return Classification(**vars(found), notes=tuple(notes_on(source)))

@@ -1,0 +1,54 @@
+"""Label a few words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Unpack
+
+from starfree.api.results import Result, table
+from starfree.automata.alphabet import Spelling
+from starfree.sources import Loaded, Operand, Options, Request
+from starfree.verify.conclude import notes_on
+from starfree.verify.search.queries import is_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelled(Result):
+    """By word. A label is None where the language says nothing, cannot run the word, or yields NaN."""
+
+    words: tuple[Spelling, ...]
+    labels: tuple[int | None, ...]
+    scores: tuple[tuple[float, ...] | None, ...]  # of a model
+    _shown: tuple[str, ...]
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if None in self.labels else 0
+
+    def __str__(self) -> str:
+        rows = [
+            ("none" if label is None else label, word, " ".join(f"{score:.6g}" for score in scores or ()))
+            for word, label, scores in zip(self._shown, self.labels, self.scores, strict=True)
+        ]
+        return table(rows, indent="")
+
+
+def run_words(language: Operand, words: Iterable[str | Spelling], **options: Unpack[Options]) -> Labelled:
+    """The label of each word, written as text or as a list of symbols."""
+    request = Request(options)
+    (source,) = request.languages(language)
+    alphabet, loaded = source.alphabet, Loaded(request.sources[0], source)
+    letters = [alphabet.parse(word) if isinstance(word, str) else alphabet.encode(word) for word in words]
+    labels = [loaded.label(alphabet.spell(word)) for word in letters]
+    scores = [
+        source.runner.scores(word) if is_model(source) and (word or source.judges_empty) else None for word in letters
+    ]
+    notes = ["a word has no label if it is empty and not judged, too long to run, or gives NaN"] * (None in labels)
+    return Labelled(
+        words=tuple(map(alphabet.spell, letters)),
+        labels=tuple(labels),
+        scores=tuple(None if row is None else tuple(map(float, row)) for row in scores),
+        notes=(*notes_on(source), *notes),
+        _shown=tuple(map(alphabet.show, letters)),
+    )

@@ -1,0 +1,216 @@
+"""From any language to its automaton, a formula, a regular expression or a circuit."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
+
+from starfree.api.results import Result
+from starfree.api.verification import check_bounds
+from starfree.automata.moore import Moore
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError, Undecided
+from starfree.base.files import check_output, write_atomically
+from starfree.logic.language import Language
+from starfree.sources import Operand, Options, Request
+from starfree.verify.claim import Claim
+from starfree.verify.conclude import notes_on
+from starfree.verify.decide import EngineName
+from starfree.verify.extraction import extract_exactly, extract_machine
+from starfree.verify.turns import persist
+from starfree.verify.verdict import Lengths, lengths_in_words, lengths_of
+
+if TYPE_CHECKING:
+    from automata.fa.dfa import DFA
+
+Target = Literal["dfa", "ltl", "fo", "brasp", "regex", "aiger"]
+EXTENSIONS: dict[str, Target] = {
+    **dict.fromkeys([".json", ".dot", ".gv", ".att", ".svg"], "dfa"),
+    **dict.fromkeys([".aig", ".aag"], "aiger"),
+    ".ltl": "ltl",
+    ".fo": "fo",
+    ".brasp": "brasp",
+    ".re": "regex",
+}
+AUTOMATON_SHARE = 0.5  # of the time, when a formula is wanted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extracted(Result):
+    """`text` is the translation. It is proved right on `lengths`, and `exact` if those are all that were asked."""
+
+    to: Target
+    text: str
+    exact: bool
+    lengths: Lengths
+    engine: str
+    states: int | None = None
+    formula: str | None = None
+    size: int | None = None  # of a formula: its operators and atoms
+    minimal: bool | None = None  # whether no smaller one exists
+    margins: dict[str, float] = field(default_factory=dict)
+    assumptions: tuple[str, ...] = ()
+    file: str | None = None
+    _machine: Moore | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.exact else 3
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            key: value for key, value in super().to_json().items() if key != "text" or not (self.file or self.formula)
+        }
+
+    def summary(self) -> str:
+        what = (
+            f"a minimal automaton of {self.states:,} state{'s' * (self.states != 1)}"
+            if self.to == "dfa"
+            else f"the {self.to} form"
+        )
+        if self.size is not None:
+            what += f", of size {self.size:,} ({'the shortest' if self.minimal else 'a shorter one may exist'})"
+        proved = f"proved for {lengths_in_words(self.lengths)}"
+        return f"{what}, {proved}" if self.exact else f"NOT EXACT: {what}, {proved}"
+
+    def __str__(self) -> str:
+        return f"wrote {self.file}: {self.summary()}" if self.file else self.text.rstrip("\n")
+
+
+def translate(
+    language: Operand,
+    to: Target | None = None,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    latex: bool = False,
+    sink: bool = True,
+    max_length: int | None = None,
+    engine: EngineName = "auto",
+    **options: Unpack[Options],
+) -> Extracted:
+    """Translate, and write `output` if it is given. Its extension picks the format; the default is a DFA as JSON."""
+    check_bounds(max_length, engine)
+    request, path = Request(options), Path(output) if output else None
+    suffix = path.suffix.lower() if path else ""
+    to, latex = _target(to, path, latex), latex or suffix == ".tex"
+    (source,) = request.languages(language)
+    if path:
+        check_output(path, request.files)
+
+    content: str | bytes
+    if to == "dfa":
+        found = _automaton(source, suffix, sink, max_length, engine, request.budget)
+        content = found.text
+    elif to == "aiger":
+        from starfree.verify.sat.aiger import language_to_aiger
+
+        content = persist(lambda budget: language_to_aiger(source, budget, suffix == ".aig"), request.budget)
+        longest, horizon = Claim("empty", (source,), max_length=max_length).longest, source.fidelity().horizon
+        text = "" if suffix == ".aig" else content.decode()
+        found = Extracted(
+            to=to, text=text, exact=horizon >= longest, lengths=lengths_of(min(longest, horizon)), engine="sat"
+        )
+    else:
+        found = _formula(source, to, latex, max_length, engine, request.budget)
+        content = found.text
+    if path:
+        write_atomically(path, content, request.files)
+    notes, fidelity = [*notes_on(source), *found.notes], source.fidelity()
+    if to == "dfa" and not source.judges_empty:
+        notes.append(f"{source.name} says nothing about the empty word, so the automaton rejects it")
+    proved = {"margins": dict(fidelity.margins), "assumptions": tuple(fidelity.assumptions)} if found.lengths else {}
+    return replace(found, notes=tuple(notes), file=str(path) if path else None, **proved)  # type: ignore[arg-type]
+
+
+def _target(to: Target | None, path: Path | None, latex: bool) -> Target:
+    if to is not None and to not in get_args(Target):
+        raise InputError(f"cannot translate to {to!r}", f"Choose one of {', '.join(get_args(Target))}.")
+    suffix = path.suffix.lower() if path else ""
+    if latex or suffix == ".tex":
+        if to not in (None, "ltl", "fo", "brasp") or suffix in EXTENSIONS:
+            raise InputError("LaTeX is for formulas", "Use --to ltl, fo or brasp, and a file that ends in .tex.")
+        return to or "ltl"
+    if path and (suffix not in EXTENSIONS or to not in (None, EXTENSIONS[suffix])):
+        if to in (None, "dfa", "aiger") or suffix in EXTENSIONS:
+            known = ", ".join(extension for extension, target in EXTENSIONS.items() if to in (None, target))
+            raise InputError(f"{path}: its extension names no format{f' for {to}' if to else ''}", f"Use {known}.")
+    return to or EXTENSIONS.get(suffix, "dfa")
+
+
+def _automaton(
+    language: Language, suffix: str, sink: bool, max_length: int | None, engine: EngineName, budget: Budget
+) -> Extracted:
+    from starfree.automata.formats import render_automaton
+
+    kind: Any = {"": "json", ".gv": "dot"}.get(suffix, suffix[1:])
+    found = extract_machine(language, budget, max_length, engine)
+    if kind == "att" and not found.exact:
+        raise Undecided(f"the automaton is not exact, and .att cannot say so: {found.notes[0]}", "Write .json or .dot.")
+    text = render_automaton(found.machine, kind, sink=sink, notes={"exact": found.exact, "lengths": found.lengths})
+    return Extracted(
+        to="dfa",
+        text=text,
+        exact=found.exact,
+        lengths=found.lengths,
+        engine=found.engine,
+        states=found.machine.states,
+        notes=found.notes,
+        _machine=found.machine,
+    )
+
+
+def exact_machine_or_none(
+    language: Language, budget: Budget, max_length: int | None = None, engine: EngineName = "auto"
+) -> Moore | None:
+    """None if it is too large, though the language has a program that is exact as far as is known."""
+    try:
+        return extract_exactly(language, budget.within(AUTOMATON_SHARE * budget.remaining), max_length, engine).machine
+    except Undecided:
+        language.program(budget)
+        if language.fidelity().horizon < Claim("empty", (language,), max_length=max_length).longest:
+            raise
+        return None
+
+
+def _formula(
+    language: Language, to: Any, latex: bool, max_length: int | None, engine: EngineName, budget: Budget
+) -> Extracted:
+    from starfree.verify.formulas.translate import translate as write_formula
+
+    machine = exact_machine_or_none(language, budget, max_length, engine)
+    found = persist(lambda budget: write_formula(language, machine, to, budget, latex=latex), budget)
+    longest = Claim("empty", (language,), max_length=max_length).longest
+    if machine is None and language.fidelity().horizon < longest:
+        raise Undecided(language.fidelity().reason, "Bound the question with --max-length.")
+    text = found.text.rstrip("\n")
+    return Extracted(
+        to=to,
+        text=text + "\n",
+        formula=text,
+        size=found.size,
+        minimal=found.minimal,
+        exact=True,
+        lengths=lengths_of(longest),
+        engine="explicit",
+        states=machine.states if machine else None,
+        notes=found.notes,
+        _machine=machine,
+    )
+
+
+def to_dfa(
+    language: Operand, *, max_length: int | None = None, engine: EngineName = "auto", **options: Unpack[Options]
+) -> DFA:
+    """The exact minimal DFA, as automata-lib's. Raises `Undecided` if it cannot be proved."""
+    from starfree.automata.interchange import to_automata_lib
+
+    check_bounds(max_length, engine)
+    request = Request(options)
+    return to_automata_lib(extract_exactly(*request.languages(language), request.budget, max_length, engine).machine)
+
+
+def to_ltl(language: Operand, *, latex: bool = False, max_length: int | None = None, **options: Unpack[Options]) -> str:
+    """A short LTL formula that is proved equivalent."""
+    return translate(language, "ltl", latex=latex, max_length=max_length, **options).text.rstrip("\n")

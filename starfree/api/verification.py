@@ -1,0 +1,214 @@
+"""Equivalence, implication and emptiness, and the certificates of their proofs."""
+
+from __future__ import annotations
+
+import os
+import time
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Unpack, get_args
+
+from starfree.api.results import Result
+from starfree.base.errors import InputError, Undecided
+from starfree.base.files import check_output, write_atomically
+from starfree.logic.language import Language
+from starfree.sources import Operand, Options, Request
+from starfree.verify.claim import Claim, Kind
+from starfree.verify.conclude import conclude, in_words, notes_on
+from starfree.verify.decide import EngineName, decide
+from starfree.verify.search.queries import is_model
+from starfree.verify.verdict import Verdict
+
+
+class VerifyOptions(Options, total=False):
+    on: Operand | None  # claim its words only
+    max_length: int | None  # claim words of up to so many letters only
+    engine: EngineName
+    arithmetic: Literal["float", "real"]
+    certificate: str | os.PathLike[str] | None  # where to write one, if the claim holds
+    aiger: str | os.PathLike[str] | None  # where to write the problem, for another model checker
+
+
+def verify_equiv(a: Operand, b: Operand, **options: Unpack[VerifyOptions]) -> Verdict:
+    """Do `a` and `b` give every word the same label?"""
+    return _verify("equiv", [a, b], options)
+
+
+def verify_implies(a: Operand, b: Operand, **options: Unpack[VerifyOptions]) -> Verdict:
+    """Does `b` accept every word that `a` accepts?"""
+    return _verify("implies", [a, b], options)
+
+
+def verify_empty(a: Operand, **options: Unpack[VerifyOptions]) -> Verdict:
+    """Does `a` accept no word?"""
+    return _verify("empty", [a], options)
+
+
+def _verify(kind: Kind, operands: list[Operand], options: VerifyOptions) -> Verdict:
+    job = Verification(options)
+    try:
+        languages = job.request.languages(*operands, *job.domain)
+    except Undecided as obstacle:  # an automaton that is too large to build
+        return Verdict("unknown", f"{kind} holds", None, "none", reasons=(obstacle.cause, obstacle.remedy))
+    return job.settle(job.claim(kind, languages))
+
+
+class Verification:
+    """The steps that every property shares."""
+
+    def __init__(self, options: VerifyOptions) -> None:
+        self.options, self.began = options, time.monotonic()
+        own = set(VerifyOptions.__annotations__) - set(Options.__annotations__)
+        shared: Any = {key: value for key, value in options.items() if key not in own}
+        self.request = Request(shared)
+        self.domain: list[Operand] = [] if (on := options.get("on")) is None else [on]
+        check_bounds(options.get("max_length"), options.get("engine", "auto"))
+        if options.get("arithmetic", "float") not in ("float", "real"):
+            raise InputError(f"there is no arithmetic {options['arithmetic']!r}", "Choose float or real.")
+
+    def claim(self, kind: Kind, languages: Sequence[Language]) -> Claim:
+        """`languages` are the operands, and then that of `domain`."""
+        operands = tuple(languages[: len(languages) - len(self.domain)])
+        on = languages[-1] if self.domain else None
+        for language in [*(operands if kind != "equiv" else ()), *([on] if on else [])]:
+            _require_acceptor(language)
+        arithmetic = self.options.get("arithmetic", "float") if any(map(is_model, languages)) else "float"
+        return Claim(kind, operands, on, self.options.get("max_length"), arithmetic)
+
+    def settle(self, claim: Claim) -> Verdict:
+        budget, files = self.request.budget, self.request.files
+        certificate, aiger = (
+            Path(path) if path else None for path in (self.options.get("certificate"), self.options.get("aiger"))
+        )
+        for path in filter(None, (certificate, aiger)):
+            check_output(path, files)
+        sources = self._sources(claim, certificate.parent) if certificate else {}
+        verdict = conclude(decide(claim, budget, [self.options.get("engine", "auto")]))
+        if verdict.fails and claim.kind == "equiv" and any(map(is_model, claim.operands)):
+            from starfree.verify.expressible import beyond_architecture
+
+            verdict = replace(verdict, findings=tuple(("note", text) for text in beyond_architecture(claim, budget)))
+        notes = []
+        for name, path in (("certificate", certificate if verdict.holds else None), ("aiger", aiger)):
+            try:
+                if path:
+                    write_atomically(path, self._export(name, claim, path, sources), files)
+                notes += [f"wrote {path}"] if path else []
+            except Undecided as obstacle:
+                notes.append(f"{path} was not written: {obstacle.cause}")
+        return replace(verdict, notes=(*verdict.notes, *notes), seconds=round(time.monotonic() - self.began, 3))
+
+    def _export(self, name: str, claim: Claim, path: Path, sources: Mapping[str, object]) -> str | bytes:
+        from starfree.verify.certificate.write import certify
+        from starfree.verify.sat.aiger import claim_to_aiger
+        from starfree.verify.turns import persist
+
+        if claim.arithmetic == "real":
+            raise Undecided("a claim in exact arithmetic is not a finite-state one")
+        if name == "aiger":
+            return persist(
+                lambda budget: claim_to_aiger(claim, budget, path.suffix.lower() != ".aag"), self.request.budget
+            )
+        return persist(lambda budget: certify(claim, sources, budget, path.parent), self.request.budget)
+
+    def _sources(self, claim: Claim, folder: Path) -> dict[str, object]:
+        """How `recheck` is to load the claim again. Paths are relative to the certificate."""
+
+        def relative(path: str | os.PathLike[str]) -> str:
+            return Path(os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())).as_posix()
+
+        operands = []
+        for language in claim.languages:
+            reference = next(source.reference for source in self.request.sources if source.name == language.name)
+            if reference is None:
+                raise InputError(f"a certificate cannot refer to {language.name}", "Save it to a file, and pass that.")
+            entry: dict[str, object] = (
+                {"file": relative(reference)} if isinstance(reference, Path) else {"text": reference}
+            )
+            if is_model(language):
+                sidecars = [file for file in language.files[1:] if file.suffix.lower() == ".toml"]
+                entry |= {
+                    "description": language.description.to_toml(),
+                    "sidecar": relative(sidecars[-1]) if sidecars else None,
+                }
+            operands.append(entry)
+        return {
+            "kind": claim.kind,
+            "languages": operands,
+            "on": claim.on is not None,
+            "max_length": claim.max_length,
+            "alphabet": list(claim.alphabet.symbols),
+            "propositions": claim.alphabet.propositional,
+            "dialect": self.options.get("dialect", "starfree"),
+        }
+
+
+def check_bounds(max_length: int | None, engine: str) -> None:
+    if max_length is not None and max_length < 0:
+        raise InputError(f"the maximum length is {max_length}", "Give a number of letters, 0 or more.")
+    if engine not in get_args(EngineName):
+        raise InputError(f"there is no engine {engine!r}", f"Choose one of {', '.join(get_args(EngineName))}.")
+
+
+def _require_acceptor(language: Language) -> None:
+    """With more than two labels and none named, "accepts" would be a guess."""
+    if is_model(language):
+        about = language.description
+        scores = language.runner.scores((0,))
+        many = about.accept is None and scores is not None and len(scores) > 2
+    else:
+        many = hasattr(language, "machine") and language.machine.labels.max() > 1
+    if many:
+        raise InputError(f"{language.name} has more than two labels", "Say which class accepts, as with --accept 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rechecked(Result):
+    valid: bool
+    reason: str
+    claim: str | None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.valid else 1
+
+    def __bool__(self) -> bool:
+        return self.valid
+
+    def __str__(self) -> str:
+        return f"CONFIRMED: {self.claim}\n  {self.reason}" if self.valid else f"REJECTED: {self.reason}"
+
+
+def recheck(certificate: str | os.PathLike[str], **options: Unpack[Options]) -> Rechecked:
+    """Confirm a certificate against the files that it names, with code that no engine shares."""
+    from starfree.verify.certificate.check import recheck as confirm
+
+    request = Request(options)
+    found = confirm(Path(certificate), lambda sources, folder: _reload(sources, folder, request), request.budget)
+    claim = found.claim and in_words(found.claim)
+    if found.claim and found.claim.longest < float("inf"):
+        claim = f"{claim}, up to {found.claim.longest:,} letters"
+    notes = [note for language in found.claim.languages for note in notes_on(language)] if found.claim else []
+    return Rechecked(valid=found.valid, reason=found.reason, claim=claim, notes=tuple(notes))
+
+
+def _reload(sources: Mapping[str, Any], folder: Path, outer: Request) -> Claim:
+    try:
+        shared: Options = {key: sources[key] for key in ("alphabet", "propositions", "dialect")}  # type: ignore[assignment]
+        languages = []
+        for entry in sources["languages"]:
+            options: Options = {**shared, "timeout": max(outer.budget.remaining, 1e-3)}
+            if "description" in entry:
+                options["overrides"] = tomllib.loads(entry["description"])
+                options["description"] = folder / entry["sidecar"] if entry["sidecar"] else None
+            operand = folder / entry["file"] if "file" in entry else str(entry["text"])
+            languages += Request(options).languages(operand)
+        on = languages.pop() if sources["on"] else None
+        if len(languages) != {"equiv": 2, "implies": 2, "empty": 1}[sources["kind"]]:
+            raise KeyError("languages")
+        longest = None if sources["max_length"] is None else int(sources["max_length"])
+        return Claim(sources["kind"], tuple(languages), on, longest)
+    except (KeyError, TypeError, IndexError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"the certificate's sources are malformed ({error})", "Make the certificate again.") from None

@@ -1,0 +1,65 @@
+"""The `starfree` command. Its modules import the API only inside commands, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+
+import click
+
+from starfree import __version__
+from starfree.base.errors import InputError
+from starfree.cli import analysis, checks, comparison, compression, models, translation, verification
+from starfree.cli.output import say
+
+BAD_INPUT, DEFECT, INTERRUPTED = 2, 70, 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="starfree")
+def starfree() -> None:
+    """Prove what a trained transformer accepts, for words of every length.
+
+    A LANGUAGE is a model (.onnx), an automaton (.json .dot .att .jff), a file of text (.re .ltl .fo .brasp), or
+    inline text such as 're:(ab)*' or 'ltl:G(a -> F b)'.
+
+    Exit codes: 0 holds, 1 fails, 2 bad input, 3 unknown.
+    """
+
+
+for module in (verification, translation, analysis, comparison, models, compression, checks):
+    for command in module.COMMANDS:
+        starfree.add_command(command)
+
+
+def run(arguments: list[str] | None = None) -> int:
+    """Run one command line, and return its exit code."""
+    try:
+        return int(starfree.main(arguments, "starfree", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return BAD_INPUT
+    except InputError as error:
+        say(f"error: {error}", error=True)
+        return BAD_INPUT
+    except (click.Abort, KeyboardInterrupt):
+        say("interrupted", error=True)
+        return INTERRUPTED
+    except (Exception, SystemExit) as error:  # click exits 1 on a closed pipe, which would read as "fails"
+        if os.environ.get("STARFREE_DEBUG"):
+            traceback.print_exc()
+        if not isinstance(error, SystemExit):
+            say(f"internal error, so there is no verdict: {error!r}", error=True)
+            say("Please report it, with the output of the same command under STARFREE_DEBUG=1.", error=True)
+        return DEFECT
+
+
+def main() -> None:
+    code = run()
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        # An engine that was cut off may still be inside native code, which an orderly shutdown would crash.
+        os._exit(code)

@@ -1,0 +1,102 @@
+"""The options that commands share, and the decorator that turns them into the API's keyword arguments."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from starfree.base import limits
+from starfree.cli.output import Answer, present
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+DESCRIPTION_KEYS = ("tokens", "prefix", "suffix", "pad", "output", "position", "accept", "threshold", "min_probability")
+
+
+def _items(text: str) -> list[str]:
+    """Split at the commas outside double quotes."""
+    return [item.strip() for item in re.findall(r'(?:"(?:[^"\\]|\\.)*"|[^,])+', text) if item.strip()]
+
+
+def _symbol(text: str) -> str:
+    from starfree.automata.alphabet import unquote
+
+    return unquote(text) if len(text) > 1 and text[0] == text[-1] == '"' else text
+
+
+def _parsed(
+    read: Callable[[str], object], example: str
+) -> Callable[[click.Context, click.Parameter, str | None], object]:
+    def callback(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
+        try:
+            return None if text is None else read(text)
+        except ValueError:
+            raise click.BadParameter(f"write it like {example}") from None
+
+    return callback
+
+
+def _tokens(text: str) -> dict[str, int]:
+    pairs = (item.rsplit("=", 1) for item in _items(text))
+    return {_symbol(symbol.strip()): int(number) for symbol, number in pairs}
+
+
+_ids = _parsed(lambda text: [int(item) for item in _items(text.strip("[]"))], "2,3")
+
+SHARED: list[Decorator] = [
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+    click.option("--timeout", type=float, metavar="SECONDS", help=f"Give up after this long. [{limits.SECONDS:.0f}]"),
+]
+READING: list[Decorator] = [
+    click.option(
+        "--alphabet",
+        metavar="a,b,c",
+        callback=_parsed(lambda text: [*map(_symbol, _items(text))], "a,b"),
+        help="The symbols.",
+    ),
+    click.option("--propositions", is_flag=True, help="Read atoms as independent, as in LTLf."),
+    click.option(
+        "--dialect", type=click.Choice(["starfree", "spot"]), default="starfree", help="With spot, X is weak."
+    ),
+    click.option("--description", metavar="FILE", help="Describes the model, in place of the .toml beside it."),
+    click.option("--tokens", metavar="a=0,b=1", callback=_parsed(_tokens, "a=0,b=1"), help="Each symbol's token id."),
+    click.option("--prefix", metavar="IDS", callback=_ids, help="Token ids before the word."),
+    click.option("--suffix", metavar="IDS", callback=_ids, help="Token ids after the word."),
+    click.option("--pad", type=int, metavar="ID", help="Fills a fixed-length input."),
+    click.option("--output", metavar="NAME", help="Which of the model's outputs to read."),
+    click.option("--position", type=click.Choice(["first", "last"]), help="Where to read an output with positions."),
+    click.option("--accept", type=int, metavar="CLASS", help="Accept when this class scores highest."),
+    click.option("--threshold", type=float, help="Accept when the single score is above this."),
+    click.option("--min-probability", type=float, help="Accept when every token was given this probability."),
+]
+max_length = click.option("--max-length", type=int, metavar="N", help="Only words of up to N letters.")
+engine = click.option("--engine", type=click.Choice(["auto", "explicit", "sat", "smt", "search"]), default="auto")
+on = click.option("--on", metavar="LANGUAGE", help="Only the words of this language.")
+
+
+def out(required: bool, text: str) -> Decorator:
+    return click.option("-o", "--out", metavar="FILE", required=required, help=text)
+
+
+def command(
+    *own: Decorator, name: str | None = None, reads: bool = True
+) -> Callable[[Callable[..., Answer]], click.Command]:
+    """The function gets its `own` parameters and the API's `Options` as keywords, and returns the answer."""
+
+    def decorate(function: Callable[..., Answer]) -> click.Command:
+        @functools.wraps(function)
+        def callback(as_json: bool, **given: Any) -> int:
+            if reads:
+                keys = {key: given.pop(key) for key in DESCRIPTION_KEYS}
+                given["overrides"] = {key: value for key, value in keys.items() if value is not None}
+            return present(lambda progress: function(**given, progress=progress), as_json)
+
+        decorated: Callable[..., Any] = callback
+        for option in reversed([*own, *SHARED, *(READING if reads else [])]):
+            decorated = option(decorated)
+        return click.command(name or function.__name__)(decorated)
+
+    return decorate

@@ -1,0 +1,85 @@
+"""Results go to standard output; progress and notes go to standard error."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import click
+
+from starfree.base.errors import Undecided
+
+UNKNOWN = 3
+COLOURS = {"HOLDS": "green", "CONFIRMED": "green", "FAILS": "red", "REJECTED": "red", "UNKNOWN": "yellow"}
+
+
+class Answer(Protocol):
+    @property
+    def notes(self) -> tuple[str, ...]: ...
+
+    @property
+    def exit_code(self) -> int: ...
+
+    def to_json(self) -> dict[str, Any]: ...
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, so nothing in them may act on the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(text: str, error: bool = False) -> None:
+    stream = sys.stderr if error else sys.stdout
+    text = printable(text).encode(stream.encoding or "utf-8", "backslashreplace").decode(stream.encoding or "utf-8")
+    word, colon, rest = text.partition(":")
+    click.echo(click.style(word, COLOURS[word], bold=True) + colon + rest if word in COLOURS else text, err=error)
+
+
+class ProgressLine:
+    """Silent on short work. Then one line that is rewritten on a terminal, and a line now and then elsewhere."""
+
+    def __init__(self) -> None:
+        self.began, self.live, self.shown = time.monotonic(), sys.stderr.isatty(), False
+        self.due = self.began + (1 if self.live else 10)
+
+    def __call__(self, message: str) -> None:
+        if (now := time.monotonic()) >= self.due:
+            self.due, self.shown = now + (0.2 if self.live else 10), True
+            text = printable(f"[{now - self.began:.0f} s] {message}").replace("\n", " ")
+            click.echo(f"\r\x1b[K{text[:78]}" if self.live else text, nl=not self.live, err=True)
+
+    def clear(self) -> None:
+        if self.live and self.shown:
+            click.echo("\r\x1b[K", nl=False, err=True)
+
+
+def _finite(value: object) -> object:
+    """JSON has no infinity and no NaN."""
+    if isinstance(value, Mapping):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def present(work: Callable[[ProgressLine], Answer], as_json: bool) -> int:
+    """Do the work, show its answer, and return the exit code."""
+    progress = ProgressLine()
+    try:
+        try:
+            answer = work(progress)
+        finally:
+            progress.clear()
+    except Undecided as obstacle:
+        reasons = [obstacle.cause, *filter(None, [obstacle.remedy])]
+        nothing = {"verdict": "unknown", "exact": False, "lengths": None, "reasons": reasons}
+        say(json.dumps(nothing) if as_json else f"UNKNOWN: {obstacle}")
+        return UNKNOWN
+    for note in answer.notes:
+        say(f"note: {note}", error=True)
+    say(json.dumps(_finite(answer.to_json())) if as_json else str(answer))
+    return answer.exit_code

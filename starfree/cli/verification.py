@@ -1,0 +1,60 @@
+"""`verify` and `recheck`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import starfree
+from starfree.cli import options
+from starfree.cli.options import command
+from starfree.cli.output import Answer
+
+CLAIM = [
+    options.on,
+    options.max_length,
+    options.engine,
+    click.option(
+        "--arithmetic",
+        type=click.Choice(["float", "real"]),
+        default="float",
+        help="The file as it runs, or its weights in exact arithmetic.",
+    ),
+    click.option("--certificate", metavar="FILE", help="Write a proof that `recheck` can confirm."),
+    click.option("--aiger", metavar="FILE", help="Write the problem for another model checker (.aig or .aag)."),
+]
+
+
+@click.group()
+def verify() -> None:
+    """Prove a claim for words of every length, or find a word that breaks it."""
+
+
+@command(click.argument("a"), click.argument("b"), *CLAIM)
+def equiv(a: str, b: str, **given: Any) -> Answer:
+    """A and B give every word the same label."""
+    return starfree.verify_equiv(a, b, **given)
+
+
+@command(click.argument("a"), click.argument("b"), *CLAIM)
+def implies(a: str, b: str, **given: Any) -> Answer:
+    """B accepts every word that A accepts."""
+    return starfree.verify_implies(a, b, **given)
+
+
+@command(click.argument("a"), *CLAIM)
+def empty(a: str, **given: Any) -> Answer:
+    """A accepts no word."""
+    return starfree.verify_empty(a, **given)
+
+
+@command(click.argument("certificate"), reads=False)
+def recheck(certificate: str, **given: Any) -> Answer:
+    """Confirm a proof with separate, small code."""
+    return starfree.recheck(certificate, **given)
+
+
+for each in (equiv, implies, empty):
+    verify.add_command(each)
+COMMANDS = [verify, recheck]

@@ -1,0 +1,226 @@
+"""Where languages come from: paths, inline text and objects, and the one alphabet that they are read over."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
+
+from starfree.automata.alphabet import Alphabet, Spelling, quote
+from starfree.automata.formats import SUFFIXES, read_automaton
+from starfree.automata.moore import Moore
+from starfree.base.budget import Budget, Progress
+from starfree.base.errors import InputError
+from starfree.base.files import read_text
+from starfree.logic.language import Automaton, Language
+
+if TYPE_CHECKING:
+    from automata.fa.dfa import DFA
+    from automata.fa.nfa import NFA
+
+    from starfree.extract.description import Description
+    from starfree.extract.model import Model
+
+TEXTS = ("re", "ltl", "fo", "brasp")
+
+Operand: TypeAlias = "str | os.PathLike[str] | Loaded | DFA | NFA"
+
+
+class Options(TypedDict, total=False):
+    """Keyword arguments that every function takes."""
+
+    alphabet: Sequence[str] | None
+    propositions: bool  # read atoms as independent
+    dialect: Literal["starfree", "spot"]
+    description: str | os.PathLike[str] | None  # of the models, in place of the file beside each
+    overrides: Mapping[str, object] | None  # single keys of the description
+    timeout: float | None  # seconds
+    progress: Progress | None
+
+
+@dataclass(frozen=True)
+class Source:
+    """Something that has been read, and is a language once the alphabet is known."""
+
+    name: str
+    symbols: tuple[str, ...]
+    kind: Literal["model", "automaton", "text"]  # the symbols of a text are only those that it mentions
+    over: Callable[[Alphabet, Budget], Language]
+    description: Description | None = None
+    reference: str | Path | None = None  # how to read it again
+
+
+@dataclass(frozen=True, repr=False)
+class Loaded:
+    """A model, automaton or formula that `load` has read. Passing it on saves reading and lifting it again."""
+
+    _source: Source
+    _language: Language
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        return self._language.alphabet.symbols
+
+    def label(self, word: str | Spelling) -> int | None:
+        """The label of a word, written as for `starfree run` or as a list of symbols. None if it gets no label."""
+        language = self._language
+        letters = language.alphabet.parse(word) if isinstance(word, str) else language.alphabet.encode(word)
+        if not (letters or language.judges_empty) or (
+            language.max_length is not None and len(letters) > language.max_length
+        ):
+            return None
+        return label if (label := language.label(letters)) >= 0 else None
+
+    def __repr__(self) -> str:
+        return f"starfree.load({self._source.name!r})"
+
+
+def load(language: Operand, **options: Unpack[Options]) -> Loaded:
+    """Read a model, automaton, regular expression or formula, from a path or from text such as `re:(ab)*`."""
+    request = Request(options)
+    (found,) = request.languages(language)
+    return Loaded(request.sources[0], found)
+
+
+@dataclass
+class Request:
+    """One call of the public API: its options, its time, and the files that it has read."""
+
+    options: Options
+    sources: list[Source] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.options) - set(Options.__annotations__):
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        self.budget = Budget.of(self.options.get("timeout"), self.options.get("progress"))
+
+    def languages(self, *operands: Operand, inherit: bool = False) -> list[Language]:
+        """Over one alphabet. With `inherit`, a model that has no description takes the first operand's."""
+        sources: list[Source] = []
+        for operand in operands:
+            sources.append(self._read(operand, sources[0].description if inherit and sources else None))
+        self.sources += sources
+        kept = [operand._language if isinstance(operand, Loaded) else None for operand in operands]
+        alphabet = self._alphabet(sources, [language for language in kept if language])
+        found = []
+        for source, language in zip(sources, kept, strict=True):
+            try:
+                found.append(
+                    language if language and language.alphabet == alphabet else source.over(alphabet, self.budget)
+                )
+            except InputError as error:
+                named = source.name in error.cause
+                raise InputError(error.cause if named else f"{source.name}: {error.cause}", error.remedy) from None
+        self.files += [file for language in found for file in language.files]
+        return found
+
+    def models(self, *operands: Operand, others: Sequence[Operand] = ()) -> tuple[list[Model], list[Language]]:
+        """For commands that need the graphs. Later models may take the description of the first."""
+        from starfree.extract.model import Model
+
+        found = self.languages(*operands, *others, inherit=True)
+        for language in found[: len(operands)]:
+            if not isinstance(language, Model):
+                raise InputError(f"{language.name} is not a model", "Give the path of an .onnx file.")
+        return [each for each in found[: len(operands)] if isinstance(each, Model)], found[len(operands) :]
+
+    def _alphabet(self, sources: list[Source], loaded: list[Language]) -> Alphabet:
+        propositional = bool(self.options.get("propositions")) or any(each.alphabet.propositional for each in loaded)
+        if propositional and (other := next((each for each in sources if each.kind != "text"), None)):
+            raise InputError(f"{other.name} reads symbols, not propositions", "Use --propositions with formulas only.")
+        if (given := self.options.get("alphabet")) is not None:
+            symbols = list(given)
+        else:
+            owners = [each.symbols for kind in ("model", "automaton") for each in sources if each.kind == kind]
+            owners = owners or [each.alphabet.symbols for each in loaded] + [each.symbols for each in sources]
+            symbols = list(dict.fromkeys(symbol for each in owners for symbol in each))
+        if not symbols and not propositional:
+            raise InputError("no symbol is mentioned, so the alphabet is unknown", "Give --alphabet, as in a,b.")
+        return Alphabet(tuple(symbols), propositional)
+
+    def _read(self, operand: Operand, fallback: Description | None) -> Source:
+        if isinstance(operand, Loaded):
+            return operand._source
+        if not isinstance(operand, str | os.PathLike):
+            return _from_library(operand, self.budget)
+        kind, colon, text = os.fspath(operand).partition(":")
+        if isinstance(operand, str) and colon and kind.lower() in TEXTS:
+            return self._read_text(kind.lower(), text, operand if len(operand) <= 80 else operand[:77] + "...", operand)
+        path = Path(operand)
+        suffix = path.suffix.lower()
+        if suffix[1:] in TEXTS:
+            return self._read_text(suffix[1:], read_text(path), str(path), path)
+        if suffix in SUFFIXES:
+            return _read_automaton(path)
+        if suffix == ".onnx":
+            return self._read_model(path, fallback)
+        if suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".h5", ".keras"):
+            raise InputError(
+                f"{path}: starfree reads models as ONNX", "Export it, for instance with torch.onnx.export."
+            )
+        kinds = ", ".join([".onnx", *SUFFIXES, *(f".{kind}" for kind in TEXTS)])
+        remedy = f"Name a file that ends in one of {kinds}, or begin inline text with re:, ltl: or fo:."
+        raise InputError(f"{quote(str(path))}: {'unknown kind of' if os.path.exists(path) else 'no such'} file", remedy)
+
+    def _read_model(self, path: Path, fallback: Description | None) -> Source:
+        from starfree.extract.model import load_model
+
+        sidecar = self.options.get("description")
+        model = load_model(path, self.options.get("overrides"), Path(sidecar) if sidecar else None, fallback)
+        return Source(
+            model.name, model.alphabet.symbols, "model", lambda over, _: model.over(over), model.description, path
+        )
+
+    def _read_text(self, kind: Any, text: str, name: str, reference: str | Path) -> Source:
+        files = (reference,) if isinstance(reference, Path) else ()
+        if kind != "re":
+            from starfree.logic.read import parse_logic
+
+            parsed = parse_logic(text, kind, name, self.options.get("dialect", "starfree"))
+            return Source(
+                name, parsed.symbols, "text", lambda over, budget: parsed.language(over, budget, files), None, reference
+            )
+        from starfree.automata.regex import parse_regex
+
+        regex = parse_regex(text, name)
+
+        def over(alphabet: Alphabet, budget: Budget) -> Language:
+            if alphabet.propositional:
+                raise InputError(f"{name} reads symbols, not propositions", "Use --propositions with formulas only.")
+            return Automaton(name, regex.to_moore(alphabet, budget), files)
+
+        return Source(name, regex.symbols, "text", over, None, reference)
+
+
+def _read_automaton(path: Path) -> Source:
+    file = read_automaton(path)
+
+    def over(alphabet: Alphabet, budget: Budget) -> Language:
+        language = Automaton(str(path), file.to_moore(alphabet, budget), (path,))
+        if file.notes.get("exact") is False:
+            language.notes = (f"{path} was not proved equal to its source: a verdict on it is not one on that source",)
+        return language
+
+    return Source(str(path), file.symbols, "automaton", over, None, path)
+
+
+def _from_library(operand: Any, budget: Budget) -> Source:
+    library = sys.modules.get("automata.fa.fa")  # it has been imported if the caller holds one of its objects
+    if not (library and isinstance(operand, library.FA)):
+        raise InputError(f"a {type(operand).__name__} is not a language", "Pass a path, inline text, a DFA or an NFA.")
+    import numpy as np
+
+    from starfree.automata.interchange import from_automata_lib
+
+    machine, name = from_automata_lib(operand, budget), f"the {type(operand).__name__.removeprefix('Pictured')}"
+
+    def over(alphabet: Alphabet, _: Budget) -> Language:
+        delta = np.full((machine.states + 1, alphabet.size), machine.states)
+        delta[:-1, [alphabet.index(symbol) for symbol in machine.symbols]] = machine.delta
+        return Automaton(name, Moore(alphabet.symbols, delta, np.append(machine.labels, 0)))
+
+    return Source(name, machine.symbols, "automaton", over)

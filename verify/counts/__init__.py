@@ -1,0 +1,1 @@
+"""The SMT engine, for models whose label is a function of counts."""

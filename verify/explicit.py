@@ -1,0 +1,67 @@
+"""The explicit engine: build each operand's minimal automaton, and search their product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from starfree.automata.moore import Moore, product
+from starfree.base.budget import Budget
+from starfree.base.errors import Undecided
+from starfree.logic.language import Automaton
+from starfree.logic.program_to_moore import program_to_moore
+from starfree.verify.claim import Claim, Evidence
+
+NAME = "explicit"
+MOST_PROPOSITIONS = 8
+
+
+def counterexamples(claim: Claim, machines: Sequence[Moore], budget: Budget) -> Moore:
+    """The automaton of all words that violate the claim, whatever their length."""
+    found = product(machines, claim.violated, budget)
+    return found.with_empty_label(0) if claim.shortest else found
+
+
+def run(evidence: Evidence, budget: Budget) -> None:
+    claim = evidence.claim
+    _require_letters(claim)
+    _search(evidence, [language.automaton(budget) for language in claim.languages], claim.longest, budget)
+
+
+def run_deepening(evidence: Evidence, budget: Budget) -> None:
+    """The same on ever longer words. It visits only what short words reach, so it finds short counterexamples first."""
+    claim, length = evidence.claim, 2
+    _require_letters(claim)
+    while not evidence.settled:
+        goal = claim.longest if evidence.counterexample is None else len(evidence.counterexample) - 1
+        length = int(min(goal, max(length + 1 + length // 2, evidence.covered + 1)))
+        machines = [
+            each.machine if isinstance(each, Automaton) else program_to_moore(each.program(budget), budget, length)
+            for each in claim.languages
+        ]
+        _search(evidence, machines, length, budget)
+
+
+def _require_letters(claim: Claim) -> None:
+    if claim.alphabet.propositional and len(claim.alphabet.symbols) > MOST_PROPOSITIONS:
+        raise Undecided(f"the explicit engine takes at most {MOST_PROPOSITIONS} propositions", "Use --engine sat.")
+
+
+def _search(evidence: Evidence, machines: Sequence[Moore], longest: float, budget: Budget) -> None:
+    bad = counterexamples(evidence.claim, machines, budget)
+    word = bad.shortest_word(bad.labels == 1)
+    found = word is not None and len(word) <= longest
+    evidence.cover_programs(len(word) - 1 if found and word is not None else longest, NAME)
+    if found and word is not None:
+        evidence.refute_programs(word, NAME)
+    weakest = min((language.fidelity() for language in evidence.claim.languages), key=lambda each: each.horizon)
+    if weakest.horizon < longest and not evidence.settled:
+        _aim_past(evidence, int(weakest.horizon))
+        raise Undecided(weakest.reason, "Bound the claim with --max-length, or remove that position term.")
+
+
+def _aim_past(evidence: Evidence, horizon: int) -> None:
+    """Position terms break on long runs, so point the search at runs that cross the horizon."""
+    letters = range(min(evidence.claim.alphabet.size, 4))
+    for count in (horizon + 2, 2 * horizon + 2):
+        if count < 1 << 13:
+            evidence.leads += [(a, *(b,) * count, a) for a in letters for b in letters if a != b]

@@ -1,0 +1,115 @@
+"""A language's minimal automaton: built, or learned and proved, or, failing both, learned and only tested."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from starfree.automata.alphabet import Word
+from starfree.automata.minimise import minimise
+from starfree.automata.moore import Moore
+from starfree.base.arrays import Ints
+from starfree.base.budget import Budget
+from starfree.base.errors import Undecided
+from starfree.logic.language import Automaton, Language
+from starfree.verify.claim import Claim
+from starfree.verify.decide import EngineName, decide
+from starfree.verify.turns import Task, take_turns
+from starfree.verify.verdict import Lengths, lengths_of
+
+TESTING_SHARE = 0.15  # of the time, kept for the fall-back
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """The machine is proved right on `lengths`. It is `exact` if those are all that were asked about."""
+
+    machine: Moore
+    exact: bool
+    lengths: Lengths
+    engine: str
+    notes: tuple[str, ...] = ()
+
+
+def extract_exactly(
+    language: Language, budget: Budget, max_length: int | None = None, engine: EngineName = "auto"
+) -> Extraction:
+    """Raises `Undecided` rather than return a machine that is not exact."""
+    found = _prove(language, budget, max_length, engine)
+    if not found.exact:
+        raise Undecided(language.fidelity().reason, "Bound the question with --max-length.")
+    return found
+
+
+def extract_machine(
+    language: Language, budget: Budget, max_length: int | None = None, engine: EngineName = "auto"
+) -> Extraction:
+    try:
+        return _prove(language, budget.within((1 - TESTING_SHARE) * budget.remaining), max_length, engine)
+    except Undecided as obstacle:
+        if engine not in ("auto", "search"):
+            raise
+        from starfree.verify.search.learned import learn_by_testing
+
+        learned = learn_by_testing(language, budget)
+        return Extraction(learned.machine, False, None, "search", (obstacle.cause, learned.summary()))
+
+
+def _prove(language: Language, budget: Budget, max_length: int | None, engine: EngineName) -> Extraction:
+    longest = Claim("empty", (language,), max_length=max_length).longest
+    found: list[Extraction] = []
+
+    def build(budget: Budget) -> None:
+        machine, fidelity = language.automaton(budget), language.fidelity()
+        exact = fidelity.horizon >= longest
+        lengths = lengths_of(min(longest, fidelity.horizon))
+        found.append(Extraction(machine, exact, lengths, "explicit", () if exact else (fidelity.reason,)))
+
+    def learn(oracles: Sequence[EngineName], budget: Budget) -> None:
+        machine, prover = _learn(language, max_length, oracles, budget)
+        found.append(Extraction(machine, True, lengths_of(longest), f"learning and {prover}"))
+
+    oracles = [
+        name for name in ("sat", "search") if engine in ("auto", name) and (name == "sat" or max_length is not None)
+    ]
+    tasks = [Task("explicit", build)] if engine in ("auto", "explicit") else []
+    if oracles and not language.alphabet.propositional:
+        tasks.append(Task("learning", lambda budget: learn(oracles, budget), delay=1.0, share=1.5))  # type: ignore[arg-type]
+    reasons = take_turns(tasks, lambda: bool(found), budget)
+    if found:
+        return found[0]
+    raise reasons[0] if reasons else Undecided(f"the {engine} engine proves no automaton", "Use --engine auto.")
+
+
+def _learn(
+    language: Language, max_length: int | None, oracles: Sequence[EngineName], budget: Budget
+) -> tuple[Moore, str]:
+    """Angluin's loop, with the engines as the equivalence oracle. No large intermediate machine is built."""
+    from starfree.automata.learn import Learner
+    from starfree.verify.search.queries import Oracle
+
+    if "search" not in oracles:
+        language.program(budget)  # give up now if nothing could be proved
+    oracle, longest = Oracle([language], budget), math.inf if language.max_length is None else language.max_length
+
+    def labels(words: Sequence[Word]) -> Ints:
+        asked = [k for k, word in enumerate(words) if len(word) <= longest and (word or language.judges_empty)]
+        found = np.zeros(len(words), np.int64)
+        found[asked] = np.maximum(oracle.labels([words[k] for k in asked])[0], 0)
+        return found
+
+    learner = Learner(language.alphabet.symbols, labels, budget)
+    while True:
+        machine = minimise(learner.hypothesis(), budget)
+        budget.report(f"proving a learned automaton of {machine.states:,} states")
+        claim = Claim("equiv", (language, Automaton("the learned automaton", machine)), max_length=max_length)
+        evidence = decide(claim, budget, oracles, patience=0)
+        if evidence.counterexample is None:
+            if evidence.settled:
+                return machine, evidence.prover
+            raise evidence.reasons[0]
+        if not learner.refine(evidence.counterexample):
+            raise Undecided("the model labels a word differently in a batch and alone")
