@@ -70,6 +70,7 @@ def better_reversed(programs: Sequence[p.Program]) -> bool:
     """Whether reading from the right leaves less to guess."""
     weights = {p.Shift: 1, p.Since: 4, p.Position: 8, p.Run: 16, p.Attention: 64}
     looking = [v for program in programs for v in program.variables if hasattr(v, "backwards")]
+    looking = [v for v in looking if not isinstance(v, p.Position) or v.threshold + v.period > 1]
     return sum(weights.get(type(v), 0) * (1 if v.backwards else -1) for v in looking) > 0
 
 

@@ -12,8 +12,7 @@ from starfree.base.errors import InputError, Undecided
 from starfree.logic import program as p
 from starfree.logic.language import Programmed
 from starfree.verify.certificate.check import check_proof, recheck
-from starfree.verify.certificate.format import to_text
-from starfree.verify.certificate.system import Rejected
+from starfree.verify.certificate.format import Rejected, to_text
 from starfree.verify.certificate.write import certify
 from starfree.verify.claim import Claim
 from starfree.verify.sat import sampling

@@ -126,10 +126,9 @@ def test_an_unknown_kind_of_variable_is_undecided():
         settle(Claim("empty", (Programmed("x", p.Program(AB, Novel())),)))
 
 
-@pytest.mark.parametrize("backend", ["cadical195", "minisat22"])
-def test_solver_is_usable_after_running_out_of_time(backend):
+def test_solver_is_usable_after_running_out_of_time():
     pigeons = PHP(13)
-    solver = Solver(Budget.of(0.05), backend, pigeons.nv)
+    solver = Solver(Budget.of(0.05), pigeons.nv)
     hard, other = solver.new_variable(), solver.new_variable()
     solver.add_all([-hard, *clause] for clause in pigeons.clauses)
     with pytest.raises(OutOfTime):

@@ -6,15 +6,26 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from starfree.base.budget import Budget
-from starfree.verify.certificate.format import Json, checksum, file_hash, files_of, read_certificate, statement
-from starfree.verify.certificate.system import Contents, Rejected, System
+from starfree.verify.certificate.format import (
+    Json,
+    Rejected,
+    checksum,
+    file_hash,
+    files_of,
+    read_certificate,
+    statement,
+)
+from starfree.verify.certificate.machines import check_machines
+from starfree.verify.certificate.system import Contents, System
 from starfree.verify.certificate.terms import Terms, no
 from starfree.verify.claim import Claim
+from starfree.verify.turns import persist
 
 Load = Callable[[Mapping[str, object], Path], Claim]
 
@@ -43,9 +54,11 @@ def recheck(path: Path, load: Load, budget: Budget) -> Recheck:
             raise Rejected("the claim is now read from other files than the proof was")
         if statement(claim) != certificate["claim"]:
             raise Rejected("the claim that it states is not the one that its sources give")
-        check_proof(claim, certificate, budget)
+        persist(partial(check_proof, claim, certificate), budget)
     except Rejected as rejection:
         return Recheck(False, str(rejection))
+    if edges := sum(len(machine["edges"]) for machine in certificate["machines"]):
+        return Recheck(True, f"all values recomputed on machines of {edges:,} edges, which cover every word", claim)
     rows, clauses = sum(len(table["rows"]) for table in certificate["tables"]), len(certificate["invariant"])
     return Recheck(True, f"{rows:,} table rows recomputed, and an invariant of {clauses:,} clauses confirmed", claim)
 
@@ -57,7 +70,10 @@ def check_proof(claim: Claim, certificate: Json, budget: Budget) -> None:
     if claim.longest == 0:
         return
     programs = [language.program(budget) for language in claim.languages]
-    _check_invariant(claim, System(programs, certificate, Terms(budget)), certificate)
+    if certificate["machines"]:
+        check_machines(claim, programs, certificate["machines"], budget)
+    else:
+        _check_invariant(claim, System(programs, certificate, Terms(budget)), certificate)
     for language in claim.languages:
         if (fidelity := language.fidelity()).horizon < claim.longest:
             raise Rejected(f"the proof speaks only for words of up to {fidelity.horizon} letters: {fidelity.reason}")

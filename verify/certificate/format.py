@@ -26,7 +26,12 @@ SHAPE: Json = {
     "aliases": [(str, str)],
     "latches": [(str, int)],
     "invariant": [{"clause": [int], "until": {int, type(None)}}],
+    "machines": [{"initial": [int], "final": [int], "edges": [(int, int, int)]}],
 }
+
+
+class Rejected(Exception):
+    """The certificate proves nothing, for the reason given."""
 
 
 def statement(claim: Claim) -> Json:
@@ -47,14 +52,12 @@ def files_of(claim: Claim) -> list[Path]:
 def file_hash(path: Path) -> str:
     remedy = "Keep a certificate and the files that it names in the same relative places."
     try:
-        if not path.is_file():
-            raise InputError(f"{str(path)!r}: no such file", remedy)
-        with path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
-    except (OSError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(f"{str(path)!r}: cannot be read", remedy) from None
+        if path.is_file():
+            with path.open("rb") as stream:
+                return hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{str(path)!r}: cannot be read ({error.strerror})", remedy) from None
+    raise InputError(f"{str(path)!r}: no such file", remedy)
 
 
 def checksum(certificate: Json) -> str:

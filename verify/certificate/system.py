@@ -14,15 +14,11 @@ import numpy as np
 
 from starfree.base.errors import Undecided
 from starfree.logic import program as p
-from starfree.verify.certificate.format import Json
+from starfree.verify.certificate.format import Json, Rejected
 from starfree.verify.certificate.terms import Terms, no
 
 Value = dict[int, str]  # the whole domain in order, each with the term for "it is this one"
 Contents = list[str]  # of a cell, likewise
-
-
-class Rejected(Exception):
-    """The certificate proves nothing, for the reason given."""
 
 
 class System:

@@ -8,14 +8,23 @@ from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
+
+from starfree.base import limits
 from starfree.base.budget import Budget
-from starfree.base.errors import Undecided
+from starfree.base.errors import LimitReached, Undecided
 from starfree.logic.circuit import Circuit
-from starfree.verify.certificate.format import Json, file_hash, files_of, statement, to_text
+from starfree.logic.program_to_moore import annotate
+from starfree.verify.certificate.check import check_proof
+from starfree.verify.certificate.format import Json, Rejected, file_hash, files_of, statement, to_text
 from starfree.verify.claim import Claim
 from starfree.verify.sat.prover import Prover
+from starfree.verify.turns import Task, take_turns
 
 LIBRARIES = ("starfree", "numpy", "onnx", "onnxruntime", "python-sat", "z3-solver")
+HEAD_START = 3.0  # seconds
+EDGES = 2_000_000  # of all machines in one certificate
+NO_PROOF: Json = {"reverse": False, "tables": [], "aliases": [], "latches": [], "invariant": [], "machines": []}
 
 
 def certify(claim: Claim, sources: Mapping[str, object], budget: Budget, folder: Path = Path()) -> str:
@@ -26,19 +35,53 @@ def certify(claim: Claim, sources: Mapping[str, object], budget: Budget, folder:
     files = [{"path": _relative(path, folder), "sha256": file_hash(path)} for path in files_of(claim)]
     versions = {name: metadata.version(name) for name in LIBRARIES}
     header = {"claim": statement(claim), "sources": dict(sources), "files": files, "libraries": versions}
-    return to_text(header | _prove(claim, budget))
+    return to_text(header | NO_PROOF | (_prove(claim, budget) if claim.longest else {}))
 
 
 def _prove(claim: Claim, budget: Budget) -> Json:
+    """An invariant is small and goes to z3, so IC3 has a head start. Machines are for when it struggles."""
+    proofs: list[Json] = []
+    tasks = [Task("sat", lambda turn: proofs.append(invariant(claim, turn)))]
+    if claim.alphabet.size <= limits.SYMBOLS:
+        tasks.append(Task("explicit", lambda turn: proofs.append(machines(claim, None, turn)), HEAD_START))
+        if claim.longest < math.inf:
+            tasks.append(
+                Task("bounded", lambda turn: proofs.append(machines(claim, int(claim.longest), turn)), 2 * HEAD_START)
+            )
+    reasons = take_turns(tasks, lambda: bool(proofs), budget)
+    if not proofs:
+        raise type(reasons[-1])(f"there is no certificate: {reasons[-1].cause}", reasons[-1].remedy)
+    if "machines" in proofs[0]:  # which, unlike an invariant, exist for a false claim too
+        try:
+            check_proof(claim, proofs[0], budget)
+        except Rejected as rejection:
+            raise Undecided(f"there is no certificate: {rejection}") from None
+    return proofs[0]
+
+
+def machines(claim: Claim, longest: int | None, budget: Budget) -> Json:
+    """A proof by explicit states, for words of up to `longest` letters. It is up to the checker to compare them."""
+    graphs: list[Json] = []
+    for language in claim.languages:
+        program = language.program(budget)
+        machine, letters, _ = annotate(program, program.variables, budget, longest)
+        if sum(len(graph["edges"]) for graph in graphs) + len(machine.source) > EDGES:
+            raise LimitReached(f"its machines have more than the limit of {EDGES:,} edges", "Try --max-length.")
+        edges = np.column_stack([machine.source, letters[machine.mark], machine.target]).tolist()
+        initial, final = (np.flatnonzero(states).tolist() for states in (machine.initial, machine.final))
+        graphs.append({"initial": initial, "final": final, "edges": edges})
+    return {"machines": graphs}
+
+
+def invariant(claim: Claim, budget: Budget) -> Json:
+    """A proof by IC3: an inductive invariant or, if a bounded claim runs out of steps first, its frames."""
     prover = Prover(claim, budget, bmc=False)
     for word in prover.search():
         if word is not None:
-            raise Undecided(f"there is no certificate: the programs break the claim on {claim.alphabet.show(word)}")
+            raise Undecided(f"the claim fails on {claim.alphabet.show(word)}")
     for language in claim.languages:
         if (fidelity := language.fidelity()).horizon < claim.longest:
-            raise Undecided(f"there is no certificate: {fidelity.reason}", "Bound the claim with --max-length.")
-    if claim.longest == 0:
-        return {"reverse": False, "tables": [], "aliases": [], "latches": [], "invariant": []}
+            raise Undecided(fidelity.reason, "Bound the claim with --max-length.")
     circuit, frames = prover.circuit, prover.ic3.frames
     until = {level: level for level in range(1, len(frames))} if prover.ic3.safe < math.inf else {len(frames) - 1: None}
     lemmas = [(sorted(cube, key=abs), bound) for level, bound in until.items() for cube in frames[level]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from starfree.automata.alphabet import quote
 from starfree.base.budget import Budget
@@ -16,10 +17,20 @@ from starfree.logic.simulate import as_rows, simulate
 from starfree.verify.claim import Claim
 from starfree.verify.sat.problem import claim_to_circuit, fails_on_empty_word
 from starfree.verify.sat.prover import Prover
+from starfree.verify.turns import persist
 
 
 def claim_to_aiger(claim: Claim, budget: Budget, binary: bool) -> bytes:
     """A safety problem whose one output can become true exactly if the claim's programs have a counterexample."""
+    return persist(partial(_claim_to_aiger, claim, binary), budget)
+
+
+def language_to_aiger(language: Language, budget: Budget, binary: bool) -> bytes:
+    """A circuit that reads a word from the left. It is exact up to `language.fidelity().horizon`, read afterwards."""
+    return persist(partial(_language_to_aiger, language, binary), budget)
+
+
+def _claim_to_aiger(claim: Claim, binary: bool, budget: Budget) -> bytes:
     programs = [_closed(language, claim.longest, budget) for language in claim.languages]
     circuit, bad = claim_to_circuit(claim, programs, budget)
     aig = circuit.aig
@@ -35,8 +46,7 @@ def claim_to_aiger(claim: Claim, budget: Budget, binary: bool) -> bytes:
     return _write(circuit, {"bad": bad}, comments, claim.languages, claim.longest, binary, budget)
 
 
-def language_to_aiger(language: Language, budget: Budget, binary: bool) -> bytes:
-    """A circuit that reads a word from the left. It is exact up to `language.fidelity().horizon`, read afterwards."""
+def _language_to_aiger(language: Language, binary: bool, budget: Budget) -> bytes:
     longest = math.inf if language.max_length is None else language.max_length
     program = _closed(language, longest, budget)
     circuit = Circuit([program], False, budget)

@@ -19,7 +19,7 @@ from starfree.verify.sat.bmc import Trace
 from starfree.verify.sat.cnf import Cnf
 from starfree.verify.sat.solver import Solver
 
-RECYCLE = 1000  # single-use variables after which a solver is built anew
+RECYCLE = 2000  # single-use variables after which a solver is built anew
 
 Cube = frozenset[int]
 
@@ -38,7 +38,7 @@ class _Step(Solver):
     """A solver for one step of the circuit, in which one clause at a time can be added and taken back."""
 
     def __init__(self, cnf: Cnf, budget: Budget) -> None:
-        super().__init__(budget, "minisat22", cnf.variables)
+        super().__init__(budget, cnf.variables)
         self.add_all(cnf.clauses)
         self._switches: list[int] = []
 
@@ -184,7 +184,6 @@ class Ic3:
         state, inputs = model[1 : cnf.latches.stop - 1], model[cnf.inputs.start - 1 : cnf.inputs.stop - 1]
         effect = [cnf.next[literal] for literal in successor.cube] if successor else [cnf.bad]
         fails = self._lifter.temporary([-cnf.allowed, *(-literal for literal in effect)])
-        state.sort(key=self._activity.__getitem__, reverse=True)
         escapes = self._lifter.solve([*inputs, *state, fails])
         assert not escapes, "the latches and inputs do not fix the step"
         cube = frozenset(self._lifter.core()).intersection(state)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from starfree.automata.alphabet import Word
 from starfree.base.arrays import Array
 from starfree.base.budget import Budget
+from starfree.base.errors import LimitReached
 from starfree.logic.program import Program
 from starfree.logic.simulate import as_rows
 from starfree.verify.claim import Claim
@@ -19,7 +20,8 @@ from starfree.verify.sat.ic3 import Cube, Ic3
 from starfree.verify.sat.problem import claim_to_circuit, fails_on_empty_word
 from starfree.verify.sat.sampling import Sampler
 
-BMC_SHARE = 0.3  # of the time; IC3 has the rest
+BMC_SHARE = 0.25  # of the time; IC3 has the rest
+ROWS = 500_000  # in all tables together
 
 NamedCube = frozenset[tuple[str, int, bool]]  # cell, value, and whether the cell has it
 
@@ -38,6 +40,7 @@ class Prover:
         self.covered: float = -1
         self.longest = claim.longest
         self._sampler = Sampler(self.programs, budget)
+        self._fruitful = 0  # rounds of sampling that added rows
 
     def search(self) -> Iterator[Word | None]:
         """Work in slices until `covered` reaches `longest`. Yields the counterexamples that it meets."""
@@ -56,12 +59,17 @@ class Prover:
         return tuple(violating[0].tolist()) if len(violating) else None
 
     def _sample(self) -> Iterator[Word | None]:
-        known = -1
-        while self._sampler.has_tables and known < (known := self._sampler.rows) and self.covered < self.longest:
+        """Rows that took long to dry up are likely to have a long tail, so then it goes on for longer."""
+        idle = 0
+        while self._sampler.has_tables and idle <= self._fruitful // 3 and self.covered < self.longest:
+            if (known := self._sampler.rows) > ROWS:
+                raise LimitReached(f"the tables grew past the SAT engine's limit of {ROWS:,} rows", "Try --max-length.")
             self.budget.report(f"sampling tables: {known:,} rows")
             for words in self._sampler.batches(self.longest):
                 if words.shape[1] <= self.longest:
                     yield self._run(words)
+            idle = 0 if self._sampler.rows > known else idle + 1
+            self._fruitful += not idle
 
     def _model_check(self) -> Iterator[Word | None]:
         """Ends early if a table grows."""

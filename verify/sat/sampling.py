@@ -53,22 +53,23 @@ class Sampler:
         random, count = self._random, max(8, LETTERS // length)
         words = self._random_words(count, length)
         if parents := self._parents.get(length):
-            age = (random.random(count) ** 3 * len(parents)).astype(int)
+            age = (random.random(count) ** 1.5 * len(parents)).astype(int)
             mutants = as_rows(parents)[-1 - age]
             cut, at = random.integers(length, size=(count, 1)), np.arange(length)
             # Past the cut a mutant is shifted by up to two places, and then some of its letters are replaced.
             source = np.clip(at + (at >= cut) * random.integers(-2, 3, size=(count, 1)), 0, length - 1)
             mutants = np.take_along_axis(mutants, source, 1)
             new = (random.random((count, length)) < 1 / length) | (at >= cut) & (random.random((count, 1)) < 0.3)
-            words = np.where(new | (random.random((count, 1)) < 0.2), words, mutants)
+            words = np.where(new | (random.random((count, 1)) < 0.4), words, mutants)
         return words
 
     def _random_words(self, count: int, length: int) -> Array:
-        """Each word draws on a few letters only: weak keys win only where the strong ones are absent."""
+        """Half of them draw on a few letters only: weak keys win only where the strong ones are absent."""
         random, size = self._random, min(self.alphabet.size, 1 << 62)
         palette = random.integers(size, size=(count, length))
         colours = np.ceil(float(length) ** random.random((count, 1))).astype(int)
-        return np.take_along_axis(palette, random.integers(colours, size=(count, length)), 1)
+        narrow = np.take_along_axis(palette, random.integers(colours, size=(count, length)), 1)
+        return np.where(random.random((count, 1)) < 0.5, narrow, palette)
 
 
 def _first_to_need(new: Ints, tuples: Ints) -> Bools:
