@@ -53,7 +53,6 @@ class Vectoriser(Emitter):
         self._fixed: dict[str, str] = {}
         self._weights = {tensor.name for tensor in model.graph.initializer}
         self.noisy: set[str] = set()  # tensors whose last bits may depend on the word's place in the batch
-        self._whole: set[str] = set()  # truth values cast to floats, whose sums are exact
         self._rows = self.op("Gather", self.op("Shape", tokens), self.constant([0]))
         for node in nodes_in_order(model.graph):
             self._add(node)
@@ -72,22 +71,17 @@ class Vectoriser(Emitter):
     def _track_rounding(self, node: Node) -> None:
         """Some kernels round by an element's address. That must not reach a tie or a rounding boundary."""
         op, source, result = node.op_type, self.trace[node.input[0]], self.trace[next(filter(None, node.output))]
-        if op == "Cast" and source.dtype.kind == "b":
-            self._whole.update(node.output)
         widens = op == "Cast" and result.dtype.kind == "f" and result.itemsize >= source.itemsize
         jumps = op in JUMPS and source.dtype.kind == "f" and not widens
         inherited = not self.noisy.isdisjoint(node.input)
         if inherited and jumps:
             raise Unbatchable(node_name(node))
         self.jumps |= jumps
-        if inherited or self._rounds_by_place(node, source, result):
+        if inherited or self._rounds_by_place(node, result):
             self.noisy.update(node.output)
 
-    def _rounds_by_place(self, node: Node, source: Array, result: Array) -> bool:
+    def _rounds_by_place(self, node: Node, result: Array) -> bool:
         """The kernels of onnxruntime's CPU provider that were measured to do so."""
-        if node.op_type in ("ReduceSum", "ReduceMean"):
-            width = source.size // result.size
-            return source.dtype.kind == "f" and node.input[0] not in self._whole and width > 4 and width % 4 != 0
         if node.op_type in ("Gemm", "MatMul") and node.input[1] not in self._weights:
             # A single row takes another path, unless the other operand is an initializer.
             single = result.size == result.shape[-1] if result.ndim else True
@@ -176,8 +170,25 @@ def _reduce(v: Vectoriser, node: Node) -> list[str]:
     axes = attributes(node).get("axes", []) if given is None else given.ravel().tolist()
     if not axes and (attributes(node).get("noop_with_empty_axes") or not v.rank(node.input[0])):
         raise Unbatchable(node_name(node))
-    axes = [_shifted(axis) for axis in axes or range(v.rank(node.input[0]))]
-    return [v.reduce(node.op_type, source, axes, keepdims=attributes(node).get("keepdims", 1))]
+    rank, shape = v.rank(node.input[0]), v.shape(node.output[0])
+    axes = sorted({axis % rank for axis in axes or range(rank)})
+    rows = math.prod(shape)
+    width = v.trace[node.input[0]].size // rows
+    if (
+        node.op_type in ("ReduceSum", "ReduceMean")
+        and v.trace[node.input[0]].dtype.kind == "f"
+        and width > 4
+        and width % 4
+    ):
+        # The order of such a sum follows the row's address. Spare rows start each word on a boundary, as it is alone.
+        if axes[0] == rank - len(axes):
+            spaced = v.op(
+                "Gather", v.split(source, (rows, width)), v.constant(np.arange(rows + -rows % 4) % rows), axis=1
+            )
+            sums = v.reduce(node.op_type, spaced, [2])
+            return [v.split(v.op("Gather", sums, v.constant(np.arange(rows)), axis=1), shape)]
+        v.noisy.update(node.output)
+    return [v.reduce(node.op_type, source, [axis + 1 for axis in axes], keepdims=attributes(node).get("keepdims", 1))]
 
 
 def _cumsum(v: Vectoriser, node: Node) -> list[str]:

@@ -68,9 +68,8 @@ def discretise_graph(
 
 def _record_origin(proto: onnx.ModelProto, source: Model, how: list[str]) -> None:
     name = source.files[0].name if source.files else source.name
-    digest = hashlib.sha256(
-        read_bytes(source.files[0], limits.MODEL_BYTES) if source.files else source.proto.SerializeToString()
-    )
+    data = read_bytes(source.files[0], limits.MODEL_BYTES) if source.files else source.proto.SerializeToString()
+    digest = hashlib.sha256(data)
     stored = {entry.key: entry.value for entry in proto.metadata_props}
     stored[DERIVED_KEY] = f"a discretised copy ({', '.join(how)}) of {quote(name)[1:-1]}, sha256 {digest.hexdigest()}"
     onnx.helper.set_model_props(proto, stored)

@@ -54,6 +54,9 @@ class Families:
     def letter(self) -> int:
         return self.random.randrange(self.letters)
 
+    def _other(self, letter: int) -> int:
+        return (letter + self.random.randint(1, max(1, self.letters - 1))) % self.letters
+
     def block(self, sizes: Sequence[int] = (1, 1, 1, 2, 2, 3, 4, 6)) -> list[int]:
         return [self.letter() for _ in range(self.random.choice(sizes))]
 
@@ -68,8 +71,12 @@ class Families:
 
     def runs(self, length: int) -> list[int]:
         """A few pumped blocks, with short words around them."""
-        cuts = sorted(self.random.randrange(length) for _ in range(self.random.choice((0, 0, 1, 1, 2, 4))))
+        cuts = sorted(self.random.randrange(length) for _ in range(self.random.choice((0, 1, 1, 2, 2, 3, 4))))
         word: list[int] = []
+        if self.random.random() < 0.4:  # nothing but runs of single letters
+            for end in (*cuts, length):
+                word += [self._other(word[-1]) if word else self.letter()] * (end - len(word))
+            return word
         for end in (*cuts, length):
             word += self.block((0, 0, 1, 2, 3, 5))
             word += repeat(self.block(), max(0, end - len(word)))
@@ -80,9 +87,7 @@ class Families:
         """One letter throughout, but for one place or two."""
         word = [hay := self.letter()] * length
         for _ in range(self.random.choice((1, 1, 1, 2))):
-            word[self.random.randrange(length)] = (
-                hay + self.random.randint(1, max(1, self.letters - 1))
-            ) % self.letters
+            word[self.random.randrange(length)] = self._other(hay)
         return word
 
     def factors(self, length: int) -> list[int]:

@@ -34,6 +34,7 @@ from starfree.verify.search.shrink import shrink
 PUMPS = 600  # tried systematically
 LONG = 256  # past this length few words can be afforded, and pumps get most of them
 ELITE = 6  # words kept for climbing, in each range of lengths and for each combination of labels
+GENERATION = 24  # words in one step of the climb
 LEARNED_STATES = 64
 SLOWEST = 4.0  # seconds for one word, during which the budget cannot be checked
 
@@ -113,7 +114,7 @@ class _Hunt:
             )
             before = time.thread_time()
             arm.tactic(arm.lengths)
-            arm.spent += max(time.thread_time() - before, 1e-3)
+            arm.spent += max(time.thread_time() - before, 1e-4)
         else:
             raise Undecided("the hunt has no more lengths to try", "Try another engine.")
 
@@ -212,12 +213,13 @@ class _Hunt:
         below = self.ranges[max(0, self.ranges.index(lengths) - 1)]
         elites = [*lengths.elite.values(), *lengths.elite.values(), *below.elite.values()]
         length, count = self._turn(lengths)
+        count = min(count, GENERATION)
         if not elites:
             self._try([self.families.skewed(length) for _ in range(count)], lengths)
             return
         elite = self.random.choice(elites)
         parents = [elite[margin] for margin in sorted(elite)]
-        if len(parents[0]) >= lengths.low and self.random.random() < 0.5:
+        if len(parents[0]) >= lengths.low and self.random.random() < 0.7:
             length = min(len(parents[0]), self._bounds(lengths)[1])
         picks = (parents[int(len(parents) * self.random.random() ** 3)] for _ in range(count))
         self._try([self.families.mutated(parent, length) for parent in picks], lengths)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
+
 from starfree.automata.alphabet import Word
 from starfree.verify.claim import Evidence
 from starfree.verify.search.queries import Oracle, refute
@@ -19,12 +21,20 @@ def shrink(evidence: Evidence, oracle: Oracle) -> None:
         before = evidence.counterexample
         assert before is not None
         powers = [1 << k for k in range(len(before).bit_length())]
-        for size in sorted({*powers, *range(1, 7)}, reverse=True):
+        period = _period(before)
+        for size in sorted({*powers, *range(1, 7), *(period * power for power in powers)}, reverse=True):
             while _adopt(evidence, oracle, _cuts(evidence.counterexample or (), size)):
                 pass
         for size in reversed(powers):
             while _adopt(evidence, oracle, _plainer(evidence.counterexample or (), size)):
                 pass
+
+
+def _period(word: Word) -> int:
+    """The least shift under which the word is about as like itself as it gets. Pumped words lose whole periods."""
+    letters = np.array(word)
+    likeness = [np.mean(letters[shift:] == letters[:-shift]) for shift in range(1, min(len(word) // 2, 256) + 1)]
+    return 1 + int(np.argmax(np.array(likeness) >= 0.95 * max(likeness))) if likeness else 1
 
 
 def _runs(word: Word) -> list[int]:
