@@ -116,7 +116,7 @@ def rankings(
 
     No level can win that is below all the keys that the query's own position may have, if it sees that position.
     """
-    check_wires(len(own_keys) * len(keys) // 4)
+    check_wires(len(own_keys) * len(keys) * CUBE_WIDTH // 3)
     places, queries, found = np.array(list(keys)), list(own_keys), {}
     column = {place: k for k, place in enumerate(keys)}
     for at in range(0, len(queries), 64):

@@ -21,6 +21,7 @@ from starfree.verify.sat.problem import claim_to_circuit, fails_on_empty_word
 from starfree.verify.sat.sampling import Sampler
 
 BMC_SHARE = 0.25  # of the time; IC3 has the rest
+SAMPLING = 1.5  # seconds after which a circuit is tried, though rows are still turning up
 ROWS = 500_000  # in all tables together
 
 NamedCube = frozenset[tuple[str, int, bool]]  # cell, value, and whether the cell has it
@@ -49,16 +50,19 @@ class Prover:
             return
         self.covered = 0
         yield None
+        allowance = SAMPLING
         while self.covered < self.longest:
-            yield from self._sample()
+            yield from self._sample(time.thread_time() + allowance)
+            start = time.thread_time()
             if self.covered < self.longest:
                 yield from self._model_check()
+            allowance = max(SAMPLING, 2 * (time.thread_time() - start))  # a missed row costs about that much again
 
     def _run(self, words: Array) -> Word | None:
         violating = words[self.claim.violated(self._sampler.label(words))]
         return tuple(violating[0].tolist()) if len(violating) else None
 
-    def _sample(self) -> Iterator[Word | None]:
+    def _sample(self, deadline: float) -> Iterator[Word | None]:
         """Rows that took long to dry up are likely to have a long tail, so then it goes on for longer."""
         idle = 0
         while self._sampler.has_tables and idle <= self._fruitful // 3 and self.covered < self.longest:
@@ -70,6 +74,8 @@ class Prover:
                     yield self._run(words)
             idle = 0 if self._sampler.rows > known else idle + 1
             self._fruitful += not idle
+            if time.thread_time() > deadline:
+                return
 
     def _model_check(self) -> Iterator[Word | None]:
         """Ends early if a table grows."""

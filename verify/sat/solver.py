@@ -6,6 +6,7 @@ leaves the solver corrupt. Without it, Ctrl-C is an ordinary `KeyboardInterrupt`
 
 from __future__ import annotations
 
+import time
 import weakref
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +14,8 @@ import pysolvers  # type: ignore[import-not-found, unused-ignore]
 
 from starfree.base.budget import UNLIMITED, Budget
 
-SLICE = 1000  # conflicts between two looks at the clock
+SLICE = 0.1  # seconds between two looks at the clock
+CONFLICTS = range(50, 5001)  # in one slice
 
 
 class Solver:
@@ -25,6 +27,7 @@ class Solver:
         self._handle = pysolvers.cadical195_new()
         weakref.finalize(self, pysolvers.cadical195_del, self._handle, None).atexit = False
         self._assumptions: list[int] = []
+        self._conflicts = 500
 
     def new_variable(self) -> int:
         self.variables += 1
@@ -48,9 +51,13 @@ class Solver:
         """One slice of `solve`, which gives None if that was not enough. What it learned is kept."""
         self.budget.check()
         self._assumptions = list(assumptions)
-        pysolvers.cadical195_cbudget(self._handle, SLICE)
-        status = pysolvers.cadical195_solve_lim(self._handle, self._assumptions, 0)
-        return status > 0 if status else None
+        pysolvers.cadical195_cbudget(self._handle, self._conflicts)
+        start = time.monotonic()
+        if status := pysolvers.cadical195_solve_lim(self._handle, self._assumptions, 0):
+            return bool(status > 0)
+        fitting = int(self._conflicts * SLICE / (time.monotonic() - start + 1e-6))
+        self._conflicts = min(max(fitting, CONFLICTS[0]), CONFLICTS[-1])
+        return None
 
     def model(self) -> list[int]:
         """Straight after a satisfiable query: entry v - 1 is v or -v, for every variable v."""
