@@ -12,8 +12,9 @@ from starfree.api.verification import check_bounds
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
-from starfree.base.files import check_output, write_atomically
+from starfree.base.files import write_atomically
 from starfree.logic.language import Language
+from starfree.report.write import check_outputs, write_report
 from starfree.sources import Operand, Options, Request
 from starfree.verify.claim import Claim
 from starfree.verify.conclude import notes_on
@@ -88,6 +89,7 @@ def translate(
     sink: bool = True,
     max_length: int | None = None,
     engine: EngineName = "auto",
+    report: str | os.PathLike[str] | None = None,
     **options: Unpack[Options],
 ) -> Extracted:
     """Translate, and write `output` if it is given. Its extension picks the format; the default is a DFA as JSON."""
@@ -96,8 +98,7 @@ def translate(
     suffix = path.suffix.lower() if path else ""
     to, latex = _target(to, path, latex), latex or suffix == ".tex"
     (source,) = request.languages(language)
-    if path:
-        check_output(path, request.files)
+    check_outputs([path, report], request.files)
 
     content: str | bytes
     if to == "dfa":
@@ -121,7 +122,25 @@ def translate(
     if to == "dfa" and not source.judges_empty:
         notes.append(f"{source.name} says nothing about the empty word, so the automaton rejects it")
     proved = {"margins": dict(fidelity.margins), "assumptions": tuple(fidelity.assumptions)} if found.lengths else {}
-    return replace(found, notes=tuple(notes), file=str(path) if path else None, **proved)  # type: ignore[arg-type]
+    found = replace(found, notes=tuple(notes), file=str(path) if path else None, **proved)  # type: ignore[arg-type]
+    if report:
+        notes.append(write_report(report, lambda: _page(found, source, request), request.files))
+    return replace(found, notes=tuple(notes))
+
+
+def _page(found: Extracted, source: Language, request: Request) -> str:
+    from starfree.report.gather import exhibits_for_extraction
+    from starfree.report.page import banner, exhibit_parts, facts, margin_rows, page
+
+    lengths = lengths_in_words(found.lengths)
+    if found.exact:
+        opening = banner("holds", f"EXACT: the language of {source.name}", f"The translation is proved for {lengths}.")
+    else:
+        meaning = f"The translation is proved for {lengths}. On other words it may differ from its source."
+        opening = banner("unknown", f"NOT EXACT: a guess at the language of {source.name}", meaning)
+    rows = [("Result", found.summary()), *margin_rows(found.margins), ("Engine", found.engine)]
+    exhibits = exhibits_for_extraction(request, source, found._machine, f"proved for {lengths}", found.formula)
+    return page("Extraction report", [opening, facts(rows), *exhibit_parts(exhibits, found.assumptions + found.notes)])
 
 
 def _target(to: Target | None, path: Path | None, latex: bool) -> Target:

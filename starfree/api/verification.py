@@ -12,8 +12,9 @@ from typing import Any, Literal, Unpack, get_args
 
 from starfree.api.results import Result
 from starfree.base.errors import InputError, Undecided
-from starfree.base.files import check_output, write_atomically
+from starfree.base.files import write_atomically
 from starfree.logic.language import Language
+from starfree.report.write import check_outputs, write_report
 from starfree.sources import Operand, Options, Request
 from starfree.verify.claim import Claim, Kind
 from starfree.verify.conclude import conclude, in_words, notes_on
@@ -29,6 +30,7 @@ class VerifyOptions(Options, total=False):
     arithmetic: Literal["float", "real"]
     certificate: str | os.PathLike[str] | None  # where to write one, if the claim holds
     aiger: str | os.PathLike[str] | None  # where to write the problem, for another model checker
+    report: str | os.PathLike[str] | None  # where to write a page of HTML
 
 
 def verify_equiv(a: Operand, b: Operand, **options: Unpack[VerifyOptions]) -> Verdict:
@@ -51,12 +53,13 @@ def _verify(kind: Kind, operands: list[Operand], options: VerifyOptions) -> Verd
     try:
         languages = job.request.languages(*operands, *job.domain)
     except Undecided as obstacle:  # an automaton that is too large to build
-        return Verdict("unknown", f"{kind} holds", None, "none", reasons=(obstacle.cause, obstacle.remedy))
+        reasons = tuple(filter(None, (obstacle.cause, obstacle.remedy)))
+        return job.finish(Verdict("unknown", f"{kind} holds", None, "none", reasons=reasons))
     return job.settle(job.claim(kind, languages))
 
 
 class Verification:
-    """The steps that every property shares."""
+    """The steps that every property shares. Each ends in `finish`, by itself or through `settle`."""
 
     def __init__(self, options: VerifyOptions) -> None:
         self.options, self.began = options, time.monotonic()
@@ -67,6 +70,12 @@ class Verification:
         check_bounds(options.get("max_length"), options.get("engine", "auto"))
         if options.get("arithmetic", "float") not in ("float", "real"):
             raise InputError(f"there is no arithmetic {options['arithmetic']!r}", "Choose float or real.")
+        self.check_outputs()
+
+    def check_outputs(self) -> None:
+        """Against the files that have been read so far."""
+        outputs = self.options.get("certificate"), self.options.get("aiger"), self.options.get("report")
+        check_outputs(outputs, self.request.files)
 
     def claim(self, kind: Kind, languages: Sequence[Language]) -> Claim:
         """`languages` are the operands, and then that of `domain`."""
@@ -78,12 +87,32 @@ class Verification:
         return Claim(kind, operands, on, self.options.get("max_length"), arithmetic)
 
     def settle(self, claim: Claim) -> Verdict:
+        return self.finish(self.judge(claim), claim)
+
+    def finish(self, verdict: Verdict, about: Claim | Sequence[Language] = ()) -> Verdict:
+        """Time the final verdict, and write its report if one is wanted."""
+        verdict = replace(verdict, seconds=round(time.monotonic() - self.began, 3))
+        if not (path := self.options.get("report")):
+            return verdict
+        from starfree.report.gather import exhibits_for_verdict
+        from starfree.report.page import page, verdict_parts
+
+        def render() -> str:
+            return page(
+                "Verification report", verdict_parts(verdict, exhibits_for_verdict(self.request, verdict, about))
+            )
+
+        self.check_outputs()
+        notes = (*verdict.notes, write_report(path, render, self.request.files))
+        return replace(verdict, notes=tuple(dict.fromkeys(notes)))
+
+    def judge(self, claim: Claim) -> Verdict:
+        """Decide the claim, and write its certificate and circuit."""
         budget, files = self.request.budget, self.request.files
         certificate, aiger = (
             Path(path) if path else None for path in (self.options.get("certificate"), self.options.get("aiger"))
         )
-        for path in filter(None, (certificate, aiger)):
-            check_output(path, files)
+        self.check_outputs()
         sources = self._sources(claim, certificate.parent) if certificate else {}
         verdict = conclude(decide(claim, budget, [self.options.get("engine", "auto")]))
         if verdict.fails and claim.kind == "equiv" and any(map(is_model, claim.operands)):
@@ -98,7 +127,7 @@ class Verification:
                 notes += [f"wrote {path}"] if path else []
             except Undecided as obstacle:
                 notes.append(f"{path} was not written: {obstacle.cause}")
-        return replace(verdict, notes=(*verdict.notes, *notes), seconds=round(time.monotonic() - self.began, 3))
+        return replace(verdict, notes=(*verdict.notes, *notes))
 
     def _export(self, name: str, claim: Claim, path: Path, sources: Mapping[str, object]) -> str | bytes:
         from starfree.verify.certificate.write import certify

@@ -10,6 +10,7 @@ TEXT_BYTES = 256 << 20  # an automaton, formula, description or certificate
 SYMBOLS = 300_000
 NESTING = 10_000  # depth of a formula or regular expression
 REPETITION = 100_000  # n in a regular expression's {m,n}
+PICTURE_EDGES = 2000  # of an automaton written as SVG; Graphviz cannot be interrupted
 
 # Work past one of these ends in `unknown`, or in null for one answer.
 SECONDS = 300.0  # when no timeout is given
@@ -20,3 +21,7 @@ LIFTED_WEIGHTS = 20_000_000  # larger models are only run, not lifted
 POSITION_CLASSES = 4096  # positions or offsets that a graph may tell apart
 MONOID_SIZE = 200_000
 SEARCH_LENGTH = 8192  # the longest word that the search engine runs
+GRAPH_ARCS = MEMORY_BYTES // 64  # of a graph on states, or on pairs of them, that is held in arrays
+REGEX_CHARACTERS = 200_000  # of a regular expression that is written
+EXHIBIT_SECONDS = 3.0  # for each part of a report
+OVERTIME_SECONDS = 120.0  # past a check's timeout, after which its worker is ended

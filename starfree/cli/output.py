@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
-import math
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import click
 
 from starfree.base.errors import Undecided
+from starfree.base.text import json_text, printable
 
 UNKNOWN = 3
 COLOURS = {"HOLDS": "green", "CONFIRMED": "green", "FAILS": "red", "REJECTED": "red", "UNKNOWN": "yellow"}
@@ -25,11 +24,6 @@ class Answer(Protocol):
     def exit_code(self) -> int: ...
 
     def to_json(self) -> dict[str, Any]: ...
-
-
-def printable(text: str) -> str:
-    """Names come from users' files, so nothing in them may act on the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
 
 
 def say(text: str, error: bool = False) -> None:
@@ -57,15 +51,6 @@ class ProgressLine:
             click.echo("\r\x1b[K", nl=False, err=True)
 
 
-def _finite(value: object) -> object:
-    """JSON has no infinity and no NaN."""
-    if isinstance(value, Mapping):
-        return {key: _finite(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(each) for each in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def present(work: Callable[[ProgressLine], Answer], as_json: bool) -> int:
     """Do the work, show its answer, and return the exit code."""
     progress = ProgressLine()
@@ -77,9 +62,9 @@ def present(work: Callable[[ProgressLine], Answer], as_json: bool) -> int:
     except Undecided as obstacle:
         reasons = [obstacle.cause, *filter(None, [obstacle.remedy])]
         nothing = {"verdict": "unknown", "exact": False, "lengths": None, "reasons": reasons}
-        say(json.dumps(nothing) if as_json else f"UNKNOWN: {obstacle}")
+        say(json_text(nothing) if as_json else f"UNKNOWN: {obstacle}")
         return UNKNOWN
     for note in answer.notes:
         say(f"note: {note}", error=True)
-    say(json.dumps(_finite(answer.to_json())) if as_json else str(answer))
+    say(json_text(answer.to_json()) if as_json else str(answer))
     return answer.exit_code

@@ -21,6 +21,7 @@ from starfree.cli.output import Answer
     click.option("--sink/--no-sink", default=True, help="Keep the state from which nothing is accepted."),
     options.max_length,
     options.engine,
+    options.report,
 )
 def extract(language: str, to: Any, out: str | None, **given: Any) -> Answer:
     """Translate LANGUAGE to its minimal automaton, a formula or a circuit."""

@@ -1,0 +1,104 @@
+"""Where each head looks on one word, from the tensors that onnxruntime computes. For pictures, never for proofs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from starfree.automata.alphabet import Word
+from starfree.base.arrays import Array, Floats
+from starfree.base.budget import Budget
+from starfree.base.errors import OutOfTime, Undecided
+from starfree.extract.graph import attributes, node_name
+from starfree.extract.lift.network import Attended, Network, Picked, Shares, Span
+from starfree.extract.model import Model
+from starfree.extract.session import Tracer, as_executed
+
+LONGEST = 2048  # tokens: every tensor of the run is kept
+SIGNS = {"ArgMax": 1, "ArgMin": -1, "ReduceMax": 1, "ReduceMin": -1, "TopK": 1, "Hardmax": 1, "Softmax": 1}
+
+
+@dataclass(frozen=True)
+class AttentionMap:
+    """`weights[i, j]` is what position `queries[i]` takes from position `keys[j]`. The first token is at 0."""
+
+    name: str
+    queries: range | None  # None where one query stands for the whole word
+    keys: range
+    weights: Floats
+
+
+def attention_maps(model: Model, word: Word, budget: Budget) -> list[AttentionMap]:
+    """Raises `Undecided` if no head can be found."""
+    runner, ids = model.runner, model.runner.framed(np.array([word], np.int64))
+    if ids.size > LONGEST:
+        raise Undecided(f"the word is longer than {LONGEST:,} tokens")
+    proto = as_executed(model.proto) if model.proto.functions else model.proto
+    tensors = Tracer(proto).run(runner.feed(ids))
+    nodes = {node_name(node): node for node in proto.graph.node if node.op_type in SIGNS}
+    try:
+        found = list(_lifted_heads(model.network(budget), nodes, tensors))
+    except OutOfTime:
+        raise
+    except Undecided:
+        found = []
+    if found := found or list(_softmax_heads(nodes, tensors, runner.padded(ids).size, ids.size)):
+        return found
+    raise Undecided("no tensor of the graph was recognised as attention")
+
+
+def _lifted_heads(
+    network: Network, nodes: dict[str, onnx.NodeProto], tensors: dict[str, Array]
+) -> Iterator[AttentionMap]:
+    averaged = {term.contest for term in network.terms if isinstance(term, Shares) and term.kind == "average"}
+    counts: dict[int, int] = {}
+    for contest, term in {term.contest: term for term in network.attention}.items():
+        if (score := contest.score) is None or (node := nodes.get(contest.node)) is None:
+            continue
+        sign = SIGNS[node.op_type] * (1 if attributes(node).get("largest", 1) else -1)
+        scores = sign * tensors[node.input[0]].astype(np.float64)
+        scores = np.flip(scores, [axis for axis, span in zip(score.axes, score.spans, strict=True) if span.flipped])
+        if scores.ndim != len(score.dims):
+            continue
+        roles = [contest.key] if contest.query is None else [contest.query, contest.key]
+        scores = np.moveaxis(scores, [score.axes[k] for k in roles], range(-len(roles), 0))
+        rows, columns = 1 if contest.query is None else scores.shape[-2], scores.shape[-1]
+        if scores.size != contest.heads * rows * columns:
+            continue
+        queries = None if contest.query is None else _positions(score.spans[contest.query], rows)
+        for head, table in enumerate(scores.reshape(-1, rows, columns)):
+            if (term.head == head).any():
+                rule, weights = _weigh(term, head, table, contest in averaged)
+                number = counts[term.depth] = counts.get(term.depth, -1) + 1
+                name = f"layer {term.depth}, head {number} ({rule})"
+                yield AttentionMap(name, queries, _positions(score.spans[contest.key], columns), weights)
+
+
+def _positions(span: Span, size: int) -> range:
+    return range(span.start or 0, (span.start or 0) + size)
+
+
+def _weigh(term: Attended, head: int, scores: Floats, averaged: bool) -> tuple[str, Floats]:
+    peak = scores.max(1, keepdims=True)
+    top = scores == peak
+    if isinstance(term, Picked):
+        rightmost = bool(term.rightmost[term.head == head][0])
+        chosen = top & (top.cumsum(1) == (top.sum(1, keepdims=True) if rightmost else 1))
+        return f"hard, {'rightmost' if rightmost else 'leftmost'} of ties", chosen.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        odds = top if averaged else np.exp(scores - peak)
+        return "average of the top scores" if averaged else "softmax", odds / odds.sum(1, keepdims=True)
+
+
+def _softmax_heads(
+    nodes: dict[str, onnx.NodeProto], tensors: dict[str, Array], padded: int, length: int
+) -> Iterator[AttentionMap]:
+    """In a graph that is not lifted, a square softmax is taken for attention."""
+    for name, node in nodes.items():
+        weights = tensors[node.output[0]]
+        if node.op_type == "Softmax" and weights.shape[-2:] == (padded, padded):
+            for head, table in enumerate(weights.reshape(-1, padded, padded)):
+                yield AttentionMap(f"{name}, head {head}", range(length), range(length), table[:length, :length])

@@ -1,0 +1,141 @@
+"""Lay out a report. The page has no script and loads nothing, and users' text enters it only through `element`."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from importlib import resources
+from xml.etree.ElementTree import Element, tostring
+
+from starfree.base.text import element as e
+from starfree.report.exhibits import Accuracy, Exhibits, Grid, Portrait
+from starfree.verify.verdict import Verdict, lengths_in_words
+
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+SUBJECT = (
+    "A model is its file as onnxruntime's CPU provider runs it, one word at a time and with graph optimisations off, "
+    "read as its description says."
+)
+MEANINGS = {
+    "holds": "This is a proof, not a test. It covers {lengths}.",
+    "fails": "The word below breaks the claim. It was replayed on the files themselves.",
+    "unknown": "The claim was neither proved nor refuted. Nothing follows from that, either way.",
+}
+
+
+def page(title: str, parts: Iterable[Element]) -> str:
+    head = e(
+        "head",
+        e("meta", charset="utf-8"),
+        e("meta", content=POLICY, **{"http-equiv": "Content-Security-Policy"}),
+        e("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        e("title", title),
+        e("style", resources.files("starfree.report").joinpath("style.css").read_text("utf-8")),
+    )
+    footer = e("footer", f"Written by starfree on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC.")
+    body = e("body", e("main", e("h1", title), *parts, footer))
+    return "<!DOCTYPE html>\n" + tostring(e("html", head, body, lang="en"), "unicode", method="html") + "\n"
+
+
+def banner(status: str, headline: str, meaning: str) -> Element:
+    """`status` picks the colour: holds, fails or unknown."""
+    return e("div", e("strong", headline), e("p", meaning), class_=f"banner {status}")
+
+
+def facts(rows: Iterable[tuple[str, Element | str]]) -> Element:
+    return e("dl", *(part for key, value in rows for part in (e("dt", key), e("dd", value))))
+
+
+def table(header: Sequence[str], rows: Iterable[Iterable[Element | str]]) -> Element:
+    body = (e("tr", *(e("td", cell) for cell in row)) for row in rows)
+    return e("div", e("table", e("tr", *(e("th", cell) for cell in header)), *body), class_="scroll")
+
+
+def verdict_parts(verdict: Verdict, exhibits: Exhibits | None) -> Iterator[Element]:
+    exact = " in exact arithmetic, which is not how the file runs" * (verdict.arithmetic == "real")
+    meaning = MEANINGS[verdict.verdict].format(lengths="words of " + lengths_in_words(verdict.lengths) + exact)
+    if verdict.fails and verdict.counterexample is None:
+        meaning = "The witness below shows why."
+    yield banner(verdict.verdict, str(verdict).partition("\n")[0], meaning)
+
+    rows: list[tuple[str, Element | str]] = [("Why", reason) for reason in verdict.reasons]
+    if (word := verdict.counterexample) is not None:
+        size = f"{len(word):,} letter{'s' * (len(word) != 1)}"
+        shortest = "no shorter one exists" if verdict.shortest else "a shorter one may exist"
+        rows.append(
+            ("Counterexample", e("span", e("code", verdict.counterexample_text or ""), f" ({size}; {shortest})"))
+        )
+    for name, label, scores in zip(verdict.operands, verdict.labels, verdict.scores, strict=False):
+        shown = f", with scores {', '.join(f'{score:.6g}' for score in scores[:8])}" if scores else ""
+        rows.append(({0: "Rejected by", 1: "Accepted by"}.get(label, f"Labelled {label} by"), name + shown))
+    if verdict.lengths is not None or not verdict.fails:
+        rows.append(("Proved for", lengths_in_words(verdict.lengths) + exact))
+    rows += [(heading.capitalize(), text) for heading, text in verdict.findings]
+    yield facts([*rows, *margin_rows(verdict.margins), ("Engine", f"{verdict.engine}, {verdict.seconds:.3g} s")])
+    yield from exhibit_parts(exhibits, [*verdict.assumptions, *verdict.notes])
+
+
+def margin_rows(margins: dict[str, float]) -> list[tuple[str, str]]:
+    shown = ", ".join(f"{name} {size:.3g}" for name, size in sorted(margins.items()))
+    return [("Least margins", shown)] if margins else []
+
+
+def exhibit_parts(exhibits: Exhibits | None, assumptions: Sequence[str]) -> Iterator[Element]:
+    if exhibits and exhibits["attention"]:
+        yield e("h2", "Attention on the counterexample")
+        yield e("p", "Each row is a position, and shows which positions it reads. Brackets hold added token ids.")
+        for heads in exhibits["attention"]:
+            yield e("h3", heads["name"])
+            yield e("div", *map(_grid, heads["maps"]), class_="figures")
+    if exhibits and exhibits["portraits"]:
+        yield e("h2", "Automata and formulas")
+        yield e("div", *map(_portrait, exhibits["portraits"]), class_="figures")
+    if exhibits and exhibits["accuracy"]:
+        yield from _accuracy(exhibits["accuracy"])
+    if exhibits and exhibits["omitted"]:
+        yield e("h2", "Not shown")
+        yield e("ul", *(e("li", line) for line in exhibits["omitted"]))
+    yield e("h2", "Assumptions and notes")
+    yield e("ul", *(e("li", line) for line in (SUBJECT, *assumptions)))
+    if exhibits:
+        yield e("h2", "Inputs and versions")
+        if exhibits["files"]:
+            yield table(["file", "SHA-256"], ((path, e("code", digest)) for path, digest in exhibits["files"].items()))
+        yield from (e("pre", text) for text in exhibits["texts"])
+        yield e("p", ", ".join(f"{name} {version}" for name, version in exhibits["versions"].items()))
+
+
+def _portrait(portrait: Portrait) -> Element:
+    parts = [e("h3", portrait["name"]), e("figcaption", portrait["caption"])]
+    if svg := portrait["svg"]:  # as an image, in which nothing can run or link
+        source = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+        parts.append(e("img", src=source, alt=f"The automaton of {portrait['name']}"))
+    elif portrait["table"]:
+        parts.append(table(portrait["table"][0], portrait["table"][1:]))
+    return e("figure", *parts, *([e("pre", portrait["formula"])] if portrait["formula"] else []))
+
+
+def _grid(grid: Grid) -> Element:
+    rows = [e("tr", e("th"), *(e("th", e("span", name), scope="col") for name in grid["columns"]))]
+    for query, weights in zip(grid["rows"], grid["weights"], strict=True):
+        cells = (
+            e("td", title=f"{query} reads {key}: {weight:g}", style=f"--weight:{weight:.3f}") if weight else e("td")
+            for key, weight in zip(grid["columns"], weights, strict=True)
+        )
+        rows.append(e("tr", e("th", query, scope="row"), *cells))
+    return e("figure", e("figcaption", grid["title"]), e("table", *rows, class_="attention"), class_="scroll")
+
+
+def _accuracy(accuracy: Accuracy) -> Iterator[Element]:
+    def cell(error: float | None) -> Element | str:
+        if error is None:
+            return "no such word"
+        text = "100%" if error == 0 else f"{1 - error:.2%}" if error >= 1e-4 else f"wrong on 1 in {1 / error:,.3g}"
+        bar = e("span", class_="bar", style=f"--right:{min(1 - error, 0.98) if error else 1:.1%}")
+        return e("span", bar, text)
+
+    yield e("h2", "Accuracy by length")
+    yield e("p", accuracy["caption"])
+    rows = zip(accuracy["lengths"], accuracy["errors"], strict=True)
+    yield table(["length", *accuracy["columns"]], ([str(length), *map(cell, errors)] for length, errors in rows))

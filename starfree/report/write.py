@@ -1,0 +1,29 @@
+"""Write the report of one command. The answer is settled by then, so a failure here is only a note."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from starfree.base.errors import InputError
+from starfree.base.files import check_output, write_atomically
+
+
+def check_outputs(outputs: Iterable[str | os.PathLike[str] | None], inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work, destinations that cannot be written or that name one file twice."""
+    seen, inputs = set[str](), list(inputs)
+    for path in map(Path, filter(None, outputs)):
+        check_output(path, inputs)
+        if (real := os.path.realpath(path)) in seen:
+            raise InputError(f"{path}: two outputs would go to this file", "Give each its own path.")
+        seen.add(real)
+
+
+def write_report(path: str | os.PathLike[str], render: Callable[[], str], inputs: Iterable[Path]) -> str:
+    """Returns the note that says what happened."""
+    try:
+        write_atomically(Path(path), render(), inputs)
+    except Exception as error:
+        return f"{path} was not written: {error.cause if isinstance(error, InputError) else repr(error)}"
+    return f"wrote {path}"
