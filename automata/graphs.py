@@ -13,8 +13,7 @@ from starfree.base.arrays import Bools, Ints, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
 
-ARCS = limits.MEMORY_BYTES // 64  # of a graph held in arrays
-_NETWORKX_ARCS = limits.MEMORY_BYTES // 1024
+_NETWORKX_limits.GRAPH_ARCS = limits.MEMORY_BYTES // 1024
 
 
 def components(table: Ints, budget: Budget) -> Ints:
@@ -32,8 +31,8 @@ def components(table: Ints, budget: Budget) -> Ints:
     component = np.arange(size)
     if not len(source):
         return component
-    if len(source) > _NETWORKX_ARCS:
-        raise LimitReached(f"a graph grew past the limit of {_NETWORKX_ARCS:,} arcs")
+    if len(source) > _NETWORKX_limits.GRAPH_ARCS:
+        raise LimitReached(f"a graph grew past the limit of {_NETWORKX_limits.GRAPH_ARCS:,} arcs")
     import networkx as nx
 
     graph = nx.DiGraph()
@@ -55,8 +54,8 @@ def within_components(table: Ints, component: Ints) -> Ints:
 def pair_table(table: Ints) -> Ints:
     """Two copies that read the same letter. The pair (p, q) is node `p * len(table) + q`."""
     size, letters = table.shape
-    if size * size * letters > ARCS:
-        raise LimitReached(f"the graph on pairs of {size:,} states is past the limit of {ARCS:,} arcs")
+    if size * size * letters > limits.GRAPH_ARCS:
+        raise LimitReached(f"the graph on pairs of {size:,} states is past the limit of {limits.GRAPH_ARCS:,} arcs")
     first, second = table.astype(np.int32)[:, None], table.astype(np.int32)[None]
     return np.where((first >= 0) & (second >= 0), first * size + second, -1).reshape(size * size, letters)
 
@@ -80,8 +79,8 @@ def search(
             nodes.append(successors.ravel()[first].astype(np.int64))
             arcs.append(first + at * letters)
             seen.update(nodes[-1].tolist())
-            if len(seen) > ARCS // 2:
-                raise LimitReached(f"a search grew past the limit of {ARCS // 2:,} nodes")
+            if len(seen) > limits.GRAPH_ARCS // 2:
+                raise LimitReached(f"a search grew past the limit of {limits.GRAPH_ARCS // 2:,} nodes")
         frontier = np.concatenate(nodes)
         levels.append(np.concatenate(arcs))
     if not len(frontier):

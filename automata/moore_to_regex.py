@@ -19,8 +19,6 @@ from starfree.base.arrays import Array
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, LimitReached
 
-LENGTH = 200_000  # characters
-
 _REVERSAL_CELLS = 1 << 26
 _START, _END = -1, -2
 
@@ -41,14 +39,15 @@ def regex_text(machine: Moore, budget: Budget) -> str:
 
 def _shortest(machine: Moore, terms: Terms, budget: Budget) -> str:
     """The reversed language can have an exponentially smaller DFA, and then a shorter expression."""
-    best, limit = None, LENGTH
+    best, limit = None, limits.REGEX_CHARACTERS
     for source, backwards in ((_reversal(machine, budget), True), (machine, False)):
         if source and (text := _Elimination(source, backwards, terms).run(limit, budget)):
             best = text if best is None or len(text) <= len(best) else best
             limit = min(limit, 8 * len(text) + 1000)
     if best is None:
         raise LimitReached(
-            f"the regular expression grew past the limit of {LENGTH:,} characters or {limits.NESTING:,} levels",
+            f"the regular expression grew past the limit of {limits.REGEX_CHARACTERS:,} characters"
+            f" or {limits.NESTING:,} levels",
             "Write the automaton instead.",
         )
     return best

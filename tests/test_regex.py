@@ -5,7 +5,6 @@ import pytest
 from automata.fa.dfa import DFA
 from automata.fa.nfa import NFA
 
-from starfree.automata import moore_to_regex
 from starfree.automata.alphabet import Alphabet
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
@@ -112,7 +111,7 @@ def test_short_expressions_come_back_unchanged(text):
 
 
 def test_what_cannot_be_written(monkeypatch):
-    monkeypatch.setattr(moore_to_regex, "LENGTH", 2000)
+    monkeypatch.setattr("starfree.base.limits.REGEX_CHARACTERS", 2000)
     with pytest.raises(LimitReached):
         regex_text(random_machine(np.random.default_rng(2), 100, "abc"), UNLIMITED)
     with pytest.raises(InputError, match="two labels"):

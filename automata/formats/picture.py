@@ -12,9 +12,8 @@ from starfree.automata.formats.dot import EPSILONS, MARK
 from starfree.automata.formats.file import VERSION, written_arcs
 from starfree.automata.graphs import is_acceptor, sinks
 from starfree.automata.moore import Moore
+from starfree.base import limits
 from starfree.base.errors import InputError
-
-SVG_EDGES = 2000  # Graphviz cannot be interrupted
 
 _LAYERED_EDGES = 160  # dot took 2 s for this many and 10 s for 240; neato took 2 s for 2,000
 _LINE = 18  # characters in one line of an edge's label
@@ -61,8 +60,10 @@ def write_svg(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
     except ImportError:
         raise InputError("SVG needs the optional pygraphviz", "Run: pip install 'starfree[svg]'") from None
     edges = sum(len(set(row.values())) for row in written_arcs(machine, sink).values())
-    if edges > SVG_EDGES:
-        raise InputError(f"a picture with {edges:,} edges is past the limit of {SVG_EDGES}", "Write DOT or JSON.")
+    if edges > limits.PICTURE_EDGES:
+        raise InputError(
+            f"a picture with {edges:,} edges is past the limit of {limits.PICTURE_EDGES}", "Write DOT or JSON."
+        )
     layout = {"prog": "dot"} if edges <= _LAYERED_EDGES else {"prog": "neato", "args": "-Goverlap=scale -Elen=2"}
     svg: str = pygraphviz.AGraph(string=write_dot(machine, sink, notes)).draw(format="svg", **layout).decode()
     return svg
