@@ -13,7 +13,7 @@ from starfree.base.arrays import Bools, Ints, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
 
-_NETWORKX_limits.GRAPH_ARCS = limits.MEMORY_BYTES // 1024
+_NETWORKX_ARCS = limits.MEMORY_BYTES // 1024
 
 
 def components(table: Ints, budget: Budget) -> Ints:
@@ -31,8 +31,8 @@ def components(table: Ints, budget: Budget) -> Ints:
     component = np.arange(size)
     if not len(source):
         return component
-    if len(source) > _NETWORKX_limits.GRAPH_ARCS:
-        raise LimitReached(f"a graph grew past the limit of {_NETWORKX_limits.GRAPH_ARCS:,} arcs")
+    if len(source) > _NETWORKX_ARCS:
+        raise LimitReached(f"a graph grew past the limit of {_NETWORKX_ARCS:,} arcs")
     import networkx as nx
 
     graph = nx.DiGraph()
