@@ -16,7 +16,7 @@ from starfree.automata.moore import Moore
 from starfree.base.errors import InputError
 from starfree.base.files import read_text
 
-__all__ = ["SUFFIXES", "AutomatonFile", "Kind", "read_automaton", "render_automaton"]
+__all__ = ["SUFFIXES", "AutomatonFile", "Kind", "kind_of", "read_automaton", "render_automaton"]
 
 Kind = Literal["json", "dot", "att", "svg"]
 
@@ -29,6 +29,14 @@ _READERS: dict[str, Callable[[str, str], AutomatonFile]] = {
     ".jflap": read_jflap,
 }
 SUFFIXES = tuple(_READERS)
+_WRITTEN: dict[str, Kind] = {".json": "json", ".dot": "dot", ".gv": "dot", ".att": "att", ".svg": "svg"}
+
+
+def kind_of(path: Path) -> Kind:
+    """The format to write at `path`."""
+    if path.suffix.lower() not in _WRITTEN:
+        raise InputError(f"{path}: its extension names no format for an automaton", f"Use {', '.join(_WRITTEN)}.")
+    return _WRITTEN[path.suffix.lower()]
 
 
 def read_automaton(path: Path) -> AutomatonFile:
@@ -53,4 +61,6 @@ def render_automaton(
     """
     if kind == "att":
         return write_att(machine, sink)
-    return {"json": write_json, "dot": write_dot, "svg": write_svg}[kind](machine, sink, notes or {})
+    if kind == "json":
+        return write_json(machine, sink, notes or {})
+    return (write_dot if kind == "dot" else write_svg)(machine, sink, notes or {})

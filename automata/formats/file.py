@@ -55,6 +55,13 @@ class AutomatonFile:
     def set_label(self, state: Hashable, label: int = 1) -> None:
         self._nfa.labels[self._number(state)] = label
 
+    def relabel(self, labels: Mapping[str, int]) -> AutomatonFile:
+        """Replace every label. A state that `labels` leaves out gets 0."""
+        self._nfa.labels.clear()
+        for state, label in labels.items():
+            self.set_label(state, label)
+        return self.finish("")
+
     def add_arc(self, source: Hashable, symbol: str | None, target: Hashable) -> None:
         """With no symbol, an empty move."""
         if symbol is None:

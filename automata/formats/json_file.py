@@ -115,18 +115,23 @@ class _Reader:
         return name
 
 
-def write_json(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
-    """One line for each state's transitions, so that files compare well."""
+def write_json(
+    machine: Moore, sink: bool, notes: Mapping[str, object], tables: Mapping[str, Mapping[str, object]] | None = None
+) -> str:
+    """One line for each state's transitions, and its entry in any further `tables`, so that files compare well."""
 
     def line(value: object) -> str:
         return json.dumps(value, ensure_ascii=False)
 
+    def by_state(table: Mapping[str, object]) -> str:
+        return "{\n" + ",\n".join(f'    "{state}": {line(row)}' for state, row in table.items()) + "\n  }"
+
     arcs = written_arcs(machine, sink)
-    rows = (f'    "q{q}": {line({symbol: f"q{target}" for symbol, target in row.items()})}' for q, row in arcs.items())
+    rows = {f"q{state}": {symbol: f"q{target}" for symbol, target in row.items()} for state, row in arcs.items()}
     fields = {
         "states": line([f"q{state}" for state in arcs]),
         "input_symbols": line(machine.symbols),
-        "transitions": "{\n" + ",\n".join(rows) + "\n  }",
+        "transitions": by_state(rows),
         "initial_state": '"q0"',
     }
     if is_acceptor(machine):
@@ -135,6 +140,7 @@ def write_json(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
         fields["labels"] = line({f"q{state}": int(machine.labels[state]) for state in arcs})
     if any(len(row) < len(machine.symbols) for row in arcs.values()):
         fields["allow_partial"] = "true"
+    fields |= {key: by_state(table) for key, table in (tables or {}).items()}
     if notes:
         fields["starfree"] = line({**notes, "version": VERSION})
     return "{\n" + ",\n".join(f'  "{key}": {value}' for key, value in fields.items()) + "\n}\n"

@@ -1,3 +1,69 @@
+"""`diff`, `probe`, `next-token` and `verify next-token`."""
+
+from __future__ import annotations
+
+from typing import Any
+
 import click
 
-COMMANDS: list[click.Command] = []
+import starfree
+from starfree.cli import options
+from starfree.cli.options import command
+from starfree.cli.output import Answer
+from starfree.cli.verification import verify
+
+
+@command(
+    click.argument("a"),
+    click.argument("b"),
+    options.out(False, "Write the automaton of those words (.json .dot .att .svg)."),
+    click.option("--count", type=int, default=5, metavar="K", show_default=True, help="How many words to list."),
+    options.on,
+    options.max_length,
+    options.engine,
+)
+def diff(a: str, b: str, out: str | None, **given: Any) -> Answer:
+    """The words that A and B label differently, and their exact share at each length.
+
+    Exits 0 if there are none, 1 if there are, and 3 if that is unknown.
+    """
+    return starfree.diff(a, b, out, **given)
+
+
+@command(click.argument("model"), click.argument("pattern"), options.max_length)
+def probe(model: str, pattern: str, **given: Any) -> Answer:
+    """Whether a small automaton is computed in a model's state or in one of its layers.
+
+    Exits 0 if it is somewhere, 1 if it is nowhere, and 3 if that is unknown.
+    """
+    return starfree.probe(model, pattern, **given)
+
+
+@command(
+    click.argument("model"),
+    click.option("--to", type=click.Choice(["weighted", "pbrasp"]), help="An automaton (the default), or a program."),
+    options.out(False, "The file to write (.json .dot .svg .pbrasp)."),
+    options.max_length,
+    name="next-token",
+)
+def next_token(model: str, to: Any, out: str | None, **given: Any) -> Answer:
+    """A next-token model's minimal weighted automaton, or its PB-RASP program."""
+    return starfree.next_token_machine(model, to, out, **given)
+
+
+@command(
+    click.argument("a"),
+    click.argument("b"),
+    click.option("--tolerance", type=float, metavar="T", help="Compare all probabilities, to within T."),
+    options.on,
+    options.max_length,
+    options.engine,
+    name="next-token",
+)
+def verify_next_token(a: str, b: str, **given: Any) -> Answer:
+    """A and B predict the same top token after every prefix."""
+    return starfree.verify_next_token(a, b, **given)
+
+
+verify.add_command(verify_next_token)
+COMMANDS = [diff, probe, next_token]

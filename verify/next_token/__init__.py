@@ -1,0 +1,1 @@
+"""Next-token models: their weighted automata, and claims that compare their predictions."""
