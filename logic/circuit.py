@@ -16,7 +16,7 @@ from starfree.logic import program as p
 from starfree.logic.aig import FALSE, TRUE, Aig, Cube, Key, check_wires
 from starfree.logic.circuit_attention import Head, Level, rankings
 from starfree.logic.circuit_memory import Memory, OneHot
-from starfree.logic.circuit_tables import Row, Tabulation
+from starfree.logic.circuit_tables import Row, KnownTables
 
 Signal = dict[int, int]  # a literal for each value that can occur; exactly one is true
 
@@ -30,7 +30,7 @@ class Circuit:
 
     def __init__(self, programs: Sequence[p.Program], reverse: bool, budget: Budget) -> None:
         self.aig, self.reverse, self.alphabet = Aig(), reverse, programs[0].alphabet
-        self.tables = [Tabulation(program, budget) for program in programs]
+        self.tables = [KnownTables(program, budget) for program in programs]
         encoders = [_Encoder(self, str(k), tables, budget) for k, tables in enumerate(self.tables)]
         lead, tail = max(len(e.lead) for e in encoders), max(len(e.tail) + e.lag[e.program.output] for e in encoders)
         self.memory = Memory(self.aig, lead, tail)
@@ -99,7 +99,7 @@ def look_up(aig: Aig, args: Sequence[Signal], rows: Mapping[Row, Key], budget: B
 class _Encoder:
     """One program's part of the circuit. A variable with lag d is about the position that was read d steps ago."""
 
-    def __init__(self, circuit: Circuit, name: str, tables: Tabulation, budget: Budget) -> None:
+    def __init__(self, circuit: Circuit, name: str, tables: KnownTables, budget: Budget) -> None:
         self.circuit, self.aig, self.name, self.tables, self.budget = circuit, circuit.aig, name, tables, budget
         program = self.program = tables.program
         self.lead, self.tail = program.prefix, program.suffix

@@ -16,8 +16,16 @@ FILLED_ROWS = 1 << 16  # a total table of up to this size is filled at once
 
 Row = tuple[int, ...]
 
+SUPPORTED = (p.Letter, p.Atom, p.Constant, p.Position, p.Gate, p.Map, p.Shift, p.Since, p.Attention, p.Run)
 
-class Tabulation:
+
+def require_support(program: p.Program) -> None:
+    for variable in program.variables:
+        if not isinstance(variable, SUPPORTED):
+            raise Undecided(f"the SAT engine has no circuit for a {type(variable).__name__}", "Try --engine auto.")
+
+
+class KnownTables:
     """A snapshot of a program's tables, which needs one non-empty word to have been simulated.
 
     `domain` lists each variable's possible values, in an order that does not depend on their numbers: certificates
@@ -51,7 +59,7 @@ class Tabulation:
             case p.Map():
                 self.rows[variable] = self._known_rows(variable)
                 return list(self.rows[variable].values())
-        raise Undecided(f"the SAT engine has no circuit for {type(variable).__name__}", "Try --engine auto.")
+        raise AssertionError(f"{type(variable).__name__} is not supported")
 
     def _known_rows(self, variable: p.Map) -> dict[Row, int]:
         table, domains = variable.table, [self.domain[arg] for arg in variable.args]

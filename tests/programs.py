@@ -67,7 +67,7 @@ class Builder:
             return p.Run(self.value(), numbers.integers(3, size=(3, 16)), backwards)
         scores, shared = numbers.integers(rng.randint(1, 4), size=(16, 16)).astype(np.float32), self.value()
         query, key, value = (self.map([shared], 3) if rng.random() < 0.7 else self.value() for _ in range(3))
-        near, far = rng.choice([0, 0, 1, 1, 2]), rng.choice([None, None, None, 2, 3])
+        near, far = rng.randrange(2), rng.choice([None, None, None, 1, 3])
         nearest = rng.random() < 0.5
         return p.Attention(
             query, key, value, self.value(), lambda q, k: scores[np.ix_(q, k)], nearest, near, far, backwards

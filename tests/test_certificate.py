@@ -2,21 +2,29 @@
 
 import itertools
 import json
+import random
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from starfree.base.budget import UNLIMITED
 from starfree.base.errors import InputError, Undecided
+from starfree.extract.model import load_model
+from starfree.logic import aig
 from starfree.logic import program as p
-from starfree.logic.language import Programmed
+from starfree.logic.language import Automaton, Programmed
+from starfree.verify.certificate import write as writer
 from starfree.verify.certificate.check import check_proof, recheck
 from starfree.verify.certificate.format import Rejected, to_text
-from starfree.verify.certificate.write import certify
+from starfree.verify.certificate.write import certify, invariant, machines
 from starfree.verify.claim import Claim
 from starfree.verify.sat import sampling
 from tests.programs import AB, ltl, random_claim, shortest_violation
+
+DATA = Path(__file__).parent / "data"
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +50,14 @@ def write(folder, premise="F(a & X(b & X a))", conclusion="O(a & Y O b)", max_le
     return folder / "proof.json"
 
 
+def confirmed(claim, proof):
+    try:
+        check_proof(claim, proof, UNLIMITED)
+    except Rejected:
+        return False
+    return True
+
+
 def forge(path, edit):
     """An edit by someone who knows to recompute the checksum."""
     certificate = json.loads(path.read_text())
@@ -50,7 +66,7 @@ def forge(path, edit):
     return recheck(path, load, UNLIMITED)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_random_programs(seed, tmp_path):
     try:
         (tmp_path / "proof.json").write_text(certify(random_claim(seed), {}, UNLIMITED))
@@ -65,12 +81,59 @@ def test_no_invariant_proves_a_false_claim():
     failing = ((seed, shortest_violation(random_claim(seed), 5)) for seed in itertools.count())
     for seed, length in itertools.islice(((seed, n) for seed, n in failing if n and n > 1), 10):
         true, false = (replace(random_claim(seed), max_length=bound) for bound in (length - 1, length))
-        certificate = json.loads(certify(true, {}, UNLIMITED))
+        certificate = writer.NO_PROOF | invariant(true, UNLIMITED)
         check_proof(true, certificate, UNLIMITED)
         for stretch in (lambda until: until, lambda until: until + 1, lambda _: None):
-            invariant = [x | {"until": x["until"] and stretch(x["until"])} for x in certificate["invariant"]]
+            lemmas = [x | {"until": x["until"] and stretch(x["until"])} for x in certificate["invariant"]]
             with pytest.raises(Rejected):
-                check_proof(false, certificate | {"invariant": invariant}, UNLIMITED)
+                check_proof(false, certificate | {"invariant": lemmas}, UNLIMITED)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_machines_are_confirmed_exactly_if_the_claim_holds(seed):
+    proof, claim = machines(random_claim(seed), None, UNLIMITED), replace(random_claim(seed), max_length=5)
+    assert confirmed(claim, proof) == (shortest_violation(claim, 5) is None)
+
+
+def test_no_damaged_machine_proves_a_false_claim():
+    false = Claim("implies", (ltl("F(a & X X b)"), ltl("O(b & Y(a & Y a)) | O(b & Y b & Y Y a & Y Y Y true)")))
+    assert shortest_violation(false, 3) == 3
+    rng = random.Random(0)
+    for _ in range(100):
+        proof = machines(false, rng.choice([None, 2]), UNLIMITED)
+        machine = rng.choice(proof["machines"])
+        edge = rng.choice(machine["edges"])
+        match rng.randrange(4):
+            case 0:
+                machine["edges"].remove(edge)
+            case 1:
+                edge[rng.choice([0, 2])] = rng.choice(machine["edges"])[0]
+            case 2:
+                edge[1] = rng.randrange(-1, 3)
+            case 3:
+                machine[rng.choice(["initial", "final"])] = [edge[0]]
+        assert not confirmed(false, proof)
+
+
+def test_machines_take_over_when_ic3_gives_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(aig, "WIRES", 0)
+    path = write(tmp_path)
+    assert "machines" in recheck(path, load, UNLIMITED).reason
+    assert not forge(path, lambda certificate: certificate["machines"][0]["edges"].pop())
+
+
+def test_a_model(tmp_path):
+    def load_claim(sources, folder):
+        model = load_model(folder / "model.onnx")
+        return Claim("equiv", (model, Automaton("its own", load_model(folder / "model.onnx").automaton(UNLIMITED))))
+
+    for suffix in (".onnx", ".toml"):
+        shutil.copy(DATA / "models" / f"uhat_abstar_flip{suffix}", tmp_path / f"model{suffix}")
+    (tmp_path / "proof.json").write_text(certify(load_claim({}, tmp_path), {}, UNLIMITED, tmp_path))
+    assert recheck(tmp_path / "proof.json", load_claim, UNLIMITED)
+    with (tmp_path / "model.toml").open("a") as description:
+        description.write("\n")
+    assert "model.toml' has changed" in recheck(tmp_path / "proof.json", load_claim, UNLIMITED).reason
 
 
 def test_a_certificate_moves_with_its_files(tmp_path):

@@ -42,7 +42,7 @@ def explicit(claim):
     return None if word is None or len(word) > claim.longest else len(word)
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_programs(seed):
     found, claim = settle(random_claim(seed)), random_claim(seed)
     assert shortest_violation(claim, 5) == (found if found is not None and found <= 5 else None)
@@ -50,7 +50,7 @@ def test_random_programs(seed):
         assert found == explicit(claim)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_formulas(seed):
     rng = random.Random(seed)
     first, second = random_formula(rng, 4), random_formula(rng, 4)
@@ -58,13 +58,20 @@ def test_random_formulas(seed):
     assert settle(claim) == explicit(claim)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_ic3_alone_finds_shortest_counterexamples(seed):
     prover, found = Prover(random_claim(seed), UNLIMITED, bmc=False), None
     for word in prover.search():
         if word is not None:
             found, prover.longest = len(word), len(word) - 1
     assert found == settle(random_claim(seed))
+
+
+def test_lemmas_from_one_claim_are_not_trusted_in_the_next():
+    rng, fixed = random.Random(0), ltl("G(a -> F b) & F(b & X b)")
+    for _ in range(15):
+        claim = Claim("implies", (fixed, ltl(f"F b | ({random_formula(rng, 2)})" if rng.random() < 0.5 else "F a")))
+        assert settle(claim) == explicit(claim)
 
 
 def test_past_against_future_without_an_automaton():

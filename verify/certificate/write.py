@@ -44,7 +44,7 @@ def _prove(claim: Claim, budget: Budget) -> Json:
     tasks = [Task("sat", lambda turn: proofs.append(invariant(claim, turn)))]
     if claim.alphabet.size <= limits.SYMBOLS:
         tasks.append(Task("explicit", lambda turn: proofs.append(machines(claim, None, turn)), HEAD_START))
-        if claim.longest < math.inf:
+        if claim.longest * claim.alphabet.size <= EDGES:
             tasks.append(
                 Task("bounded", lambda turn: proofs.append(machines(claim, int(claim.longest), turn)), 2 * HEAD_START)
             )

@@ -11,6 +11,7 @@ from starfree.automata.alphabet import Word
 from starfree.base.arrays import Array
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
+from starfree.logic.circuit_tables import require_support
 from starfree.logic.program import Program
 from starfree.logic.simulate import as_rows
 from starfree.verify.claim import Claim
@@ -38,6 +39,8 @@ class Prover:
     def __init__(self, claim: Claim, budget: Budget, bmc: bool = True) -> None:
         self.claim, self.budget, self._use_bmc = claim, budget, bmc
         self.programs = [language.program(budget) for language in claim.languages]
+        for program in self.programs:
+            require_support(program)
         self.covered: float = -1
         self.longest = claim.longest
         self._sampler = Sampler(self.programs, budget)
