@@ -44,9 +44,10 @@ class Batch:
         result = onnx.ValueInfoProto(name=self.output)
         graph = onnx.helper.make_graph(built.nodes, "batch", [source], [result], built.initializers)
         version = max(4, tracer.model.ir_version)  # before that, every initializer had to be an input
-        model = onnx.helper.make_model(graph, opset_imports=tracer.model.opset_import, ir_version=version)
+        opsets = [onnx.helper.make_opsetid("", built.opset), onnx.helper.make_opsetid("com.microsoft", 1)]
+        model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=version)
         self.session, self.bytes = Session(model), 3 * model.ByteSize() + 4096 * len(built.nodes)
-        self.rows = max(1, BATCH_BYTES // sum(trace[name].nbytes for name in built.stacked))
+        self.rows = max(1, BATCH_BYTES // (sum(trace[name].nbytes for name in built.stacked) + built.copied_bytes))
         self._compare(ids, exactly=built.jumps and runner.output not in built.noisy)
 
     def _compare(self, ids: Ints, exactly: bool) -> None:

@@ -50,8 +50,9 @@ class Vectoriser(Emitter):
         self.trace = trace
         self.stacked = {tokens: tokens}  # each tensor that depends on the tokens: its name with the new axis
         self.jumps = False  # whether any operator in JUMPS reads such a tensor
+        self.copied_bytes = 0  # of constants that are repeated for each word
         self._fixed: dict[str, str] = {}
-        self._weights = {tensor.name for tensor in model.graph.initializer}
+        self.weights = {tensor.name for tensor in model.graph.initializer}
         self.noisy: set[str] = set()  # tensors whose last bits may depend on the word's place in the batch
         self._rows = self.op("Gather", self.op("Shape", tokens), self.constant([0]))
         for node in nodes_in_order(model.graph):
@@ -82,10 +83,8 @@ class Vectoriser(Emitter):
 
     def _rounds_by_place(self, node: Node, result: Array) -> bool:
         """The kernels of onnxruntime's CPU provider that were measured to do so."""
-        if node.op_type in ("Gemm", "MatMul") and node.input[1] not in self._weights:
-            # A single row takes another path, unless the other operand is an initializer.
-            single = result.size == result.shape[-1] if result.ndim else True
-            return single and (node.op_type == "Gemm" or node.input[1] not in self.stacked)
+        if node.op_type == "MatMul" and node.input[1] not in self.weights and node.input[1] not in self.stacked:
+            return not result.ndim or result.size == result.shape[-1]  # a single row takes another kernel
         return node.op_type in ("Sin", "Cos", "Log", "Softplus")
 
     def shape(self, name: str) -> tuple[int, ...]:
@@ -122,6 +121,7 @@ class Vectoriser(Emitter):
         """The tensor with the new axis, even if it is the same for all words."""
         if name in self.stacked:
             return self.stacked[name]
+        self.copied_bytes += self.trace[name].nbytes
         shape = self.op("Concat", self._rows, self.constant([1] * self.rank(name)), axis=0)
         return self.op("Expand", self.operand(name), shape)
 
@@ -261,7 +261,14 @@ def _gemm(v: Vectoriser, node: Node) -> list[str]:
     def scaled(name: str, factor: str) -> str:
         return name if given.get(factor, 1) == 1 else v.op("Mul", name, v.constant(given[factor], dtype))
 
-    product = scaled(v.op("MatMul", matrix(node.input[0], "transA"), matrix(node.input[1], "transB")), "alpha")
+    a, b = matrix(node.input[0], "transA"), node.input[1]
+    one_row = v.shape(node.output[0])[0] == 1 and b not in v.weights
+    if one_row and dtype == np.float32 and given.get("alpha", 1) == given.get("beta", 1) == 1:
+        # One row takes a kernel of its own, unless b is an initializer. A copy of b for each word keeps that kernel.
+        product = v.op("FusedMatMul", a, v.repeated(b), domain="com.microsoft", transB=given.get("transB", 0))
+    else:
+        product = scaled(v.op("MatMul", a, matrix(b, "transB")), "alpha")
+        v.noisy.update(node.output if one_row else ())
     return [v.op("Add", product, scaled(v.operand(node.input[2], 2), "beta")) if any(node.input[2:]) else product]
 
 

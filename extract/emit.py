@@ -30,7 +30,7 @@ class Emitter:
         return self.initializers[-1].name
 
     def op(self, op_type: str, *inputs: str, **attributes: Any) -> str:
-        """Add a standard operator with one output."""
+        """Add an operator with one output."""
         self.nodes.append(onnx.helper.make_node(op_type, inputs, [name := self.fresh()], **attributes))
         return name
 
