@@ -16,7 +16,7 @@ from starfree.logic import program as p
 from starfree.logic.aig import FALSE, TRUE, Aig, Cube, Key, check_wires
 from starfree.logic.circuit_attention import Head, Level, rankings
 from starfree.logic.circuit_memory import Memory, OneHot
-from starfree.logic.circuit_tables import Row, KnownTables
+from starfree.logic.circuit_tables import KnownTables, Row
 
 Signal = dict[int, int]  # a literal for each value that can occur; exactly one is true
 
