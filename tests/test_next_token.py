@@ -86,8 +86,23 @@ def test_the_tolerance_is_sharp(tmp_path):
     verdict = starfree.verify_next_token(a, b, gap - 1e-9)
     one, other = verdict.details["distributions"]
     assert verdict.fails and max(abs(one[token] - other[token]) for token in one) == pytest.approx(gap)
-    assert starfree.verify_next_token(a, b, gap + 1e-9, engine="explicit").verdict == "unknown"
+    assert starfree.verify_next_token(a, b, gap + 1e-9).verdict == "unknown"
     assert starfree.verify_next_token(a, b, gap - 1e-9, on="re:[]").holds
+
+
+def test_noise_is_allowed_for(tmp_path):
+    model, path = save(latch("Sin"), tmp_path, prefix=[3]), tmp_path / "w.json"  # Sin rounds by position
+    found, predict = starfree.next_token_machine(model, output=path), oracle(model)
+    errors = [np.abs([*found.predict(spelled(w)).values()] - predict([3, *w])[-1]).max() for w in words(3, 4)]
+    assert max(errors) <= found.error < 1e-5 and found.error > 0
+    assert starfree.verify_next_token(model, path, 1e-4).holds
+    assert starfree.verify_next_token(model, path, 0, engine="explicit").verdict == "unknown"
+
+
+def test_looking_ahead_to_no_effect_is_allowed(tmp_path):
+    proto = latch(mask="GreaterOrEqual")
+    next(tensor for tensor in proto.graph.initializer if tensor.name == "W").raw_data = bytes(64)
+    assert starfree.next_token_machine(save(proto, tmp_path)).distributions == 3
 
 
 def test_tokens_are_matched_by_name(tmp_path):

@@ -22,8 +22,10 @@ def difference_automaton(claim: Claim, engine: EngineName, budget: Budget) -> tu
     """The minimal automaton of the counterexamples, and that of the claim's domain. Both are right up to `longest`."""
     if claim.alphabet.propositional and len(claim.alphabet.symbols) > MOST_PROPOSITIONS:
         raise Undecided(f"differences are counted for at most {MOST_PROPOSITIONS} propositions", "Use verify equiv.")
-    longest = None if claim.longest == math.inf else int(claim.longest)
-    machines = [extract_exactly(language, budget, longest, engine).machine for language in claim.languages]
+    machines = []
+    for language in claim.languages:
+        bounded = claim.longest < math.inf and (claim.max_length is not None or claim.longest != language.max_length)
+        machines.append(extract_exactly(language, budget, int(claim.longest) if bounded else None, engine).machine)
     machines = [replace(machine, symbols=machines[0].symbols) for machine in machines]
     return minimise(counterexamples(claim, machines, budget), budget), machines[-1] if claim.on else None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
@@ -116,7 +115,8 @@ def diff(
     """
     if count < 0:
         raise InputError(f"the count is {count}", "Give a number of words, 0 or more.")
-    job = Verification({**options, "on": on, "max_length": max_length, "engine": engine})
+    given: Any = {**options, "on": on, "max_length": max_length, "engine": engine}
+    job = Verification(given)
     path, budget = Path(output) if output else None, job.request.budget
     kind = kind_of(path) if path else "json"
     claim = job.claim("equiv", job.request.languages(a, b, *job.domain))
@@ -244,7 +244,7 @@ def probe(model: Operand, pattern: Operand, *, max_length: int | None = None, **
         raise InputError("probe reads symbols, not sets of propositions", "Drop --propositions.")
     claim = Claim("equiv", (subject, small), max_length=max_length)
     machine = extract_exactly(small, budget).machine
-    sites, findings = [state_site(subject, None if claim.longest == math.inf else int(claim.longest))], []
+    sites, findings = [state_site(subject, max_length)], []
     try:
         sites += layer_sites(subject, budget) if is_model(subject) else []
     except Undecided as obstacle:

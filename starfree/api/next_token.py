@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -223,7 +222,9 @@ def verify_next_token(
         job.request.options["overrides"] = options.get("overrides")
         domain = job.request.languages(*job.domain) if job.domain else []
     except Undecided as obstacle:
-        return Verdict("unknown", "they predict alike", None, "none", reasons=(obstacle.cause, obstacle.remedy))
+        reasons = (obstacle.cause, obstacle.remedy)
+        return job.finish(Verdict("unknown", "they predict alike", None, "none", reasons=reasons))
+    job.check_outputs()
     apart = Apart(predictors, tolerance or 0.0, domain[0] if domain else None)
     operands: list[Language] = [apart]
     if tolerance is None:
@@ -234,7 +235,7 @@ def verify_next_token(
         raise InputError("the smt engine does not compare predictions", "Choose auto, explicit, sat or search.")
     engines: list[EngineName] = ["explicit", "search"] if tolerance is not None else ["explicit", "search", "sat"]
     evidence = decide(claim, job.request.budget, engines if chosen == "auto" else [chosen])
-    return replace(_verdict(evidence, apart, tolerance), seconds=round(time.monotonic() - job.began, 3))
+    return job.finish(_verdict(evidence, apart, tolerance))
 
 
 def _verdict(evidence: Evidence, apart: Apart, tolerance: float | None) -> Verdict:
@@ -253,6 +254,8 @@ def _verdict(evidence: Evidence, apart: Apart, tolerance: float | None) -> Verdi
         findings, details["distributions"] = _predictions(apart, word, tolerance is None)
     elif verdict.holds and verdict.lengths == "all" and verdict.engine != "search" and apart.largest is not None:
         findings, details["largest_difference"] = [("largest gap", f"{apart.largest:.6g}")], apart.largest
+    elif any(apart.name in reason for reason in verdict.reasons):
+        notes.append("a prefix whose difference is within rounding of the tolerance counts as one that does not run")
     return replace(
         verdict,
         claim=f"{' and '.join(names)} give {alike} after every prefix" + (f" in {on.name}" if on else ""),

@@ -58,6 +58,7 @@ def next_token(model: str, to: Any, out: str | None, **given: Any) -> Answer:
     options.on,
     options.max_length,
     options.engine,
+    options.report,
     name="next-token",
 )
 def verify_next_token(a: str, b: str, **given: Any) -> Answer:

@@ -13,6 +13,7 @@ import numpy as np
 from starfree.automata.moore import Moore, product
 from starfree.base.arrays import Array, Floats, Ints, distinct_rows
 from starfree.base.budget import Budget
+from starfree.base.errors import Undecided
 from starfree.logic.language import Automaton, Language
 from starfree.logic.program import NO_LABEL, Fidelity, Map, Program, Table
 from starfree.verify.next_token.predictor import Predictor
@@ -71,6 +72,7 @@ class Apart(Language):
         self.largest: float | None = None  # a bound on the difference after any prefix, once the automata are built
         self._built: Automaton | None = None
         self._doubt = Fidelity()
+        self._worth_searching = True
 
     def _aligned(self, side: int, rows: Floats) -> Floats:
         wide = np.zeros((len(rows), len(self.tokens)))
@@ -91,6 +93,8 @@ class Apart(Language):
         return self.label_with_margins(words)[0]
 
     def label_with_margins(self, words: Array) -> tuple[Ints, Floats]:
+        if not self._worth_searching:
+            raise Undecided(self._doubt.reason, "Change --tolerance a little.")
         gap = np.abs(np.subtract(*self.predictions(words)))
         return self._judge(gap, np.zeros_like(gap)), np.nan_to_num(np.abs(gap.max(1) - self.tolerance))
 
@@ -120,6 +124,10 @@ class Apart(Language):
         if (word := machine.shortest_word(machine.labels == NO_LABEL)) is not None:
             reason = f"after {self.alphabet.show(word)} the difference is within rounding noise of the tolerance"
             self._doubt.shorten(len(word) - 1, reason)
+            # Runs can tell more than the automata only through noise or past a horizon, or else by a replay.
+            horizons = [each.top.fidelity().horizon for each in self.predictors]
+            inexact = any(side.radius.any() for side in sides) or min(horizons) < np.inf
+            self._worth_searching = bool(inexact or self.on or (machine.labels == 1).any())
         self.largest = largest
         return Automaton(self.name, replace(machine, labels=np.maximum(machine.labels, 0)))
 

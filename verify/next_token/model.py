@@ -15,6 +15,7 @@ from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
 from starfree.extract.description import Description
 from starfree.extract.model import Model
+from starfree.extract.readout import Readout
 from starfree.extract.runner import next_token_probabilities
 from starfree.extract.session import RuntimeFault
 from starfree.logic import program as p
@@ -63,11 +64,12 @@ class ModelPredictor(Predictor):
 
     def weighted(self, budget: Budget) -> Weighted:
         if self._weighted is None:
-            machine = self._by_scores(budget)
+            program, readout = self._scored(budget)
+            machine = program_to_moore(program, budget)
             if not self.model.judges_empty:
                 machine = machine.with_empty_label(NONE)
             used, labels = np.unique(machine.labels, return_inverse=True)
-            scores = self.model.tabulation(budget).readout.scores(np.maximum(used, 0))
+            scores = readout.scores(np.maximum(used, 0))
             rows, radius = self._probabilities(scores.centre), scores.spread
             if not self._normalised:  # a score and the sum that divides it each move by a factor of exp(radius)
                 radius = np.minimum(rows * np.expm1(np.minimum(2 * radius.max(1, keepdims=True), 700)), 1)
@@ -79,10 +81,10 @@ class ModelPredictor(Predictor):
             self._weighted = found
         return self._weighted
 
-    def _by_scores(self, budget: Budget) -> Moore:
-        """The minimal machine whose labels number the rows of scores."""
+    def _scored(self, budget: Budget) -> tuple[p.Program, Readout]:
+        """The program whose output numbers the rows of scores, and those rows. A rebuild renumbers both."""
         tabulation = self.model.tabulation(budget)
-        return program_to_moore(replace(tabulation.program, output=tabulation.readout.output), budget)
+        return replace(tabulation.program, output=tabulation.readout.output), tabulation.readout
 
     def _with_single_positions(self, weighted: Weighted) -> Weighted:
         """On one position onnxruntime multiplies another way than the tables assume, so such inputs are run."""
@@ -121,13 +123,12 @@ class ModelPredictor(Predictor):
         """A word in which some position's scores are not those that the word gets when it is cut there, if any is."""
         if (word := self.sampled_lookahead()) or self.model.runner.position_axis is None:
             return word
-        tabulation = self.model.tabulation(budget)
-        program, readout = replace(tabulation.program, output=tabulation.readout.output), tabulation.readout
+        program, readout = self._scored(budget)
         if program.suffix or not program.read_last:
             raise Undecided(f"the output of {self.model.name} does not line up with its tokens")
         if not any(getattr(variable, "backwards", False) for variable in program.variables):
             return None
-        cut, before = self._by_scores(budget), len(program.prefix)
+        cut, before = program_to_moore(program, budget), len(program.prefix)
         idle = np.tile(np.arange(cut.states)[:, None], before)  # the prefix leaves the state as it is
 
         def changed(rows: Ints) -> Ints:
