@@ -16,12 +16,14 @@ import numpy as np
 from starfree.base.arrays import Array, Floats, distinct_rows
 from starfree.base.errors import Undecided
 from starfree.extract.bounds import radius_of
+from starfree.extract.exact import radius_in_reals
 from starfree.extract.lift.network import Computed, Fixed, Offsets, Rearranged, Term
 from starfree.extract.lift.operators import ELEMENTWISE
 from starfree.extract.session import RuntimeFault
 from starfree.logic.program import Fidelity
 
 QUERY, KEY = 0, 1
+MOVING = frozenset(["ArgMax", "ArgMin", "Gather", "GatherElements", "Hardmax", "OneHot", "Pad", "TopK", "Trilu"])
 Roles = tuple[int, ...]  # of a term's varying axes
 Use = tuple[Term, Roles]
 
@@ -136,9 +138,10 @@ def _rearrange(term: Rearranged, args: list[Cells]) -> Cells:
 def _run(term: Computed, args: list[Cells]) -> Cells:
     centres, radii = [arg.centre for arg in args], [arg.radius for arg in args]
     result = term.kernel(centres)[term.index]
-    if not term.noisy and all(radius is None for radius in radii):
+    inexact = term.real and any(x.dtype.kind == "f" for x in (*centres, result)) and term.kernel.op not in MOVING
+    if not (term.noisy or inexact) and all(radius is None for radius in radii):
         return Cells(result)
-    radius = radius_of(term, centres, radii, result)
+    radius = (radius_in_reals if inexact else radius_of)(term, centres, radii, result)
     return Cells(result, radius if radius.any() else None)
 
 

@@ -12,13 +12,13 @@ from starfree.base.arrays import Floats, Ints
 from starfree.base.errors import StartAgain, Undecided
 from starfree.extract.evaluate import KEY, Cells
 from starfree.extract.recency import Recency
-from starfree.extract.scoring import MASK_GAP, Region, Scoring
+from starfree.extract.scoring import Region, Scoring
 from starfree.logic import program as p
 from starfree.logic.attention import Window, attend, flat_scores
 
-# Scores further apart than this keep their order through a softmax in float32: their exponentials differ by 8
-# units of 2^-24, of which exp may lose 4 and the division 2. Nearer ones may come out equal.
-SOFTMAX_GAP = 2.0**-21
+# Scores further apart than this keep their order through a softmax in float32: their exponentials differ by 4
+# units of 2^-24, of which exp loses under 1 so near to 0, and the division 2. Nearer ones may come out equal.
+SOFTMAX_GAP = 2.0**-22
 
 
 class Head:
@@ -38,22 +38,15 @@ class Head:
         self.scoring, self.number, self.rightmost = scoring, number, rightmost
         self.retract, self.shorten, self.values_of = retract, shorten, values_of
         self.name = f"head {number} of the {scoring.contest.node}"
-        typical = {
-            region.at: scoring.typical(region.at)[number] if guess and len(scoring.regions) > 1 else 0.0
-            for region in scoring.regions
-        }
-        masked = {at for at, score in typical.items() if score < max(typical.values()) - MASK_GAP}
-        self.visible = [region for region in scoring.regions if region.at not in masked]
-        self.hidden = [region for region in scoring.regions if region.at in masked]
+        self.visible, self.hidden = scoring.split(number) if guess else (scoring.regions, [])
         # A row sees no key if it has fewer than `left` positions before it and fewer than `right` after it.
         self.left = min((max(0, -r.high) for r in self.visible if r.low <= 0), default=math.inf)
         self.right = min((max(0, r.low) for r in self.visible if r.high >= 0), default=math.inf)
         self.recency = Recency(scoring, number, rightmost, self.visible[0].at) if scoring.biases else None
         if self.recency and len({region.at for region in self.visible}) > 1:
             raise self.recency.obstacle()
-        self.lowest, self.highest_hidden = math.inf, -math.inf
         self.flat = False  # whether rows with no visible key matter; all hidden scores must then be equal
-        self.hidden_score: float | None = None
+        self.hidden_scores: set[float] = set()
 
     @property
     def blind_end(self) -> str | None:
@@ -107,12 +100,12 @@ class Head:
     def _check_mask(self, visible: list[Cells], hidden: list[Cells]) -> None:
         if not hidden:
             return
-        self.lowest = min(self.lowest, *(float(_end(cells, -1).min()) for cells in visible))
-        self.highest_hidden = max(self.highest_hidden, *(float(_end(cells, 1).max()) for cells in hidden))
-        holds = self.highest_hidden + SOFTMAX_GAP < self.lowest
+        holds = all(
+            self.scoring.keeps_apart(self.number, seen, masked, SOFTMAX_GAP) for seen in visible for masked in hidden
+        )
         if self.flat:
-            self.hidden_score = self.highest_hidden if self.hidden_score is None else self.hidden_score
-            holds &= self.hidden_score == self.highest_hidden == min(float(_end(cells, -1).min()) for cells in hidden)
+            self.hidden_scores |= {float(end) for cells in hidden for end in (cells.centre.min(), cells.centre.max())}
+            holds &= len(self.hidden_scores) == 1 and not any(cells.spread.any() for cells in hidden)
         if not holds:
             self.retract()
             raise StartAgain(f"the mask of {self.name} is overcome by some scores")
@@ -139,7 +132,3 @@ class Head:
             raise Undecided(
                 f"two scores of {self.name} are so close that its choice is not certain", "Try --max-length."
             )
-
-
-def _end(cells: Cells, side: int) -> Floats:
-    return cells.centre if cells.radius is None else cells.centre + side * cells.radius

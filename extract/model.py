@@ -44,6 +44,7 @@ class Model(Language):
             self.notes += (f"{name}: its input is declared dynamic, but the length {baked} is baked into the graph",)
         for origin in (entry.value for entry in proto.metadata_props if entry.key == DERIVED_KEY):
             self.notes += (f"{name} is {quote(origin[:300])[1:-1]}: a verdict on it is not one on the original",)
+        self._real = False
         self._lifted: Network | Undecided | None = None
         self._tabulation: Tabulation | None = None
 
@@ -54,6 +55,11 @@ class Model(Language):
         ids = list(self.description.tokens.values())
         tokens = {symbol: ids[self.alphabet.index(symbol)] for symbol in alphabet.symbols}
         return Model(self.proto, replace(self.description, tokens=tokens), self.name, self.files)
+
+    def in_exact_arithmetic(self) -> Model:
+        exact = Model(self.proto, self.description, self.name, self.files)
+        exact._real = True
+        return exact
 
     def label(self, word: Word) -> int:
         return self.runner.label(word)
@@ -70,7 +76,7 @@ class Model(Language):
 
         if self._lifted is None:
             try:
-                self._lifted = lift(self.runner, budget)
+                self._lifted = lift(self.runner, budget, real=self._real)
             except OutOfTime:
                 raise
             except Undecided as obstacle:

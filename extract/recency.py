@@ -32,7 +32,7 @@ class Recency:
                 bases |= set() if term.constant or (isinstance(term, Offsets) and term.pattern.classes == 1) else {use}
             elif term is not self.bias:
                 stack += operands(use)
-                others += [] if _is_entrywise(term) else [use]
+                others += [] if is_entrywise(term) else [use]
         if (
             others
             or len(bases) != 1
@@ -86,7 +86,7 @@ class Recency:
         return len(good) if good.all() else int(good.argmin())
 
 
-def _is_entrywise(term: Term) -> bool:
+def is_entrywise(term: Term) -> bool:
     if isinstance(term, Rearranged):
         return len(term.args) == 1 and np.array_equal(term.source, term.args[0].numbered())
-    return isinstance(term, Computed) and term.kernel.op in ELEMENTWISE
+    return isinstance(term, Computed) and (term.kernel.op in ELEMENTWISE or term.kernel.op.endswith("uantizeLinear"))

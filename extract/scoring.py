@@ -56,6 +56,7 @@ class Scoring:
         self.sides = [Classes(f"the {side} of the {contest.node}", noisy) for side in ("queries", "keys")]
         self.variables: list[Map] = []  # that number the two sides
         self.biases = [use for use in self.uses if isinstance(use[0], Bias)]
+        self._extremes: dict[int, tuple[float, float]] = {}
         self._latest: tuple[tuple[bytes, bytes], Evaluation, dict[int, list[Cells]]] | None = None
 
     @property
@@ -97,7 +98,23 @@ class Scoring:
             found.values[use] = along(Cells(use[0].table[:1]), KEY)
         return found
 
-    def typical(self, offset: int) -> Floats:
+    def split(self, head: int) -> tuple[list[Region], list[Region]]:
+        """The regions that the head seems to see, and those that seem hidden from it."""
+        typical = {r.at: self._typical(r.at)[head] for r in self.regions} if len(self.regions) > 1 else {}
+        masked = {at for at, score in typical.items() if score < max(typical.values()) - MASK_GAP}
+        return [r for r in self.regions if r.at not in masked], [r for r in self.regions if r.at in masked]
+
+    def keeps_apart(self, head: int, visible: Cells, hidden: Cells, gap: float) -> bool:
+        """Whether every visible score of the head, these and those of earlier calls, is `gap` above every hidden one."""
+        lowest, highest = self._extremes.get(head, (math.inf, -math.inf))
+        lowest = min(
+            lowest, float((visible.centre if visible.radius is None else visible.centre - visible.radius).min())
+        )
+        highest = max(highest, float((hidden.centre if hidden.radius is None else hidden.centre + hidden.radius).max()))
+        self._extremes[head] = lowest, highest
+        return highest + gap < lowest
+
+    def _typical(self, offset: int) -> Floats:
         """Each head's score for a made-up pair, from which to guess what the masks are."""
         tops = {
             arg: term.pattern.classes - 1 for term, _ in self.uses if isinstance(term, Offsets) for arg in term.args

@@ -15,10 +15,22 @@ from starfree.base.errors import StartAgain, Undecided
 from starfree.extract.classes import Classes
 from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation
 from starfree.extract.heads import Head
-from starfree.extract.lift.network import Attended, Computed, Contest, Fixed, Network, Picked, Positions, Term, Tokens
+from starfree.extract.lift.network import (
+    Attended,
+    Computed,
+    Contest,
+    Fixed,
+    Mixed,
+    Network,
+    Picked,
+    Positions,
+    Term,
+    Tokens,
+)
 from starfree.extract.readout import Readout
 from starfree.extract.runner import Runner
 from starfree.extract.scoring import Scoring
+from starfree.extract.tally import RoundedHead, counts_without_bound
 from starfree.extract.unused import is_ignored_at
 from starfree.logic import program as p
 from starfree.logic.attention import Window, attend, flat_scores
@@ -57,7 +69,8 @@ class Tabulation:
     def __init__(self, network: Network, runner: Runner, alphabet: Alphabet) -> None:
         self.network, self.runner, self.alphabet = network, runner, alphabet
         self.noisy = any(
-            isinstance(t, Computed) and t.noisy or isinstance(t, Fixed) and t.radius for t in network.terms
+            isinstance(t, Computed) and (t.noisy or t.real) or isinstance(t, Fixed) and t.radius or isinstance(t, Mixed)
+            for t in network.terms
         )
         self.fidelity = p.Fidelity(assumptions=[NOISE_ASSUMPTION] * self.noisy)
         self.fidelity.shorten(network.horizon - runner.frame, network.horizon_reason)
@@ -66,10 +79,6 @@ class Tabulation:
 
     def _build(self) -> None:
         network, about = self.network, self.runner.description
-        for term in network.attention:
-            if not isinstance(term, Picked):
-                cause = f"the {term.contest.node} averages over positions, so the model counts and is not finite-state"
-                raise Undecided(cause, "Try --max-length, or `starfree discretise`.")
         contests = dict.fromkeys(term.contest for term in network.attention)
         self._scorings = {each: Scoring(each, self.fidelity, self.noisy) for each in contests if each.score}
         frame = [*about.prefix, *about.suffix]
@@ -85,9 +94,7 @@ class Tabulation:
         for depth in range(network.output.depth + 1):
             heads: dict[str, p.Variable] = {}
             if depth:
-                sources = [
-                    self._picks(t, heads) for t in network.attention if t.depth == depth and isinstance(t, Picked)
-                ]
+                sources = [self._picks(t, heads) for t in network.attention if t.depth == depth]
             self.layers.append(self._layer(depth, sources, heads))
         self.readout = Readout(self.layers[-1].variable, self.layers[-1].classes, self.token_ids, about, self.fidelity)
         self.program = p.Program(
@@ -149,18 +156,25 @@ class Tabulation:
         """A variable that tells classes apart only as far as `cells` does."""
         return p.Map((layer.variable,), p.Table(1, lambda rows: classes.add(cells(rows[:, 0]), len(rows))))
 
-    def _picks(self, term: Picked, heads: dict[str, p.Variable]) -> Source:
+    def _picks(self, term: Attended, heads: dict[str, p.Variable]) -> Source:
         layer, scoring = self.layers[-1], self._scorings.get(term.contest)
-        first, group = distinct_rows(np.column_stack([term.head.ravel(), term.rightmost.ravel()]))
+        ties = term.rightmost if isinstance(term, Picked) else 0 * term.head
+        first, group = distinct_rows(np.column_stack([term.head.ravel(), ties.ravel()]))
         variables, parts = [], []
         for number, entry in enumerate(first):
             name = f"layer {term.depth} head {len(heads)}"
             taken, place = np.unique(term.source.ravel()[group == number], return_inverse=True)
             values = Classes(f"the values of {name}", self.noisy)
             value = self._part(layer, values, partial(_finite_entries, layer, term, taken))
-            rightmost, none = bool(term.rightmost.flat[entry]), p.Constant(0)
-            if scoring:
-                heads[name] = self._head(term, scoring, int(term.head.flat[entry]), rightmost, value, name)
+            head, rightmost, none = int(term.head.flat[entry]), bool(ties.flat[entry]), p.Constant(0)
+            if isinstance(term, Mixed):
+                if not scoring:
+                    raise counts_without_bound(term)
+                rule = RoundedHead(term, scoring, head, values, self._shorten)
+                (query, key), values = self._sides(scoring, layer), rule.sums
+                heads[name] = p.Tally(query, key, value, rule, rule.side == "right", rule.side == "both", name=name)
+            elif scoring:
+                heads[name] = self._head(term, scoring, head, rightmost, value, name)
             else:
                 window = Window(0, np.inf, flat_scores) if rightmost else Window(-np.inf, 0, flat_scores)
                 heads[name] = attend(none, none, value, none, [window], rightmost, name)
@@ -182,7 +196,7 @@ class Tabulation:
         return Source(term, variables, cells)
 
     def _head(
-        self, term: Picked, scoring: Scoring, number: int, rightmost: bool, value: p.Map, name: str
+        self, term: Attended, scoring: Scoring, number: int, rightmost: bool, value: p.Map, name: str
     ) -> p.Variable:
         layer = self.layers[-1]
         query, key = self._sides(scoring, layer)
@@ -195,19 +209,22 @@ class Tabulation:
                 self._unmasked.add(term.contest)
                 self._build()
 
-        def shorten(positions: int, reason: str) -> None:
-            self.fidelity.shorten(positions - len(self.program.prefix) - len(self.program.suffix), reason)
-
         guess = term.contest not in self._unmasked
-        head = Head(scoring, number, rightmost, guess=guess, retract=retract, shorten=shorten, values_of=values_of)
+        head = Head(
+            scoring, number, rightmost, guess=guess, retract=retract, shorten=self._shorten, values_of=values_of
+        )
         ignored = head.blind_end is not None and is_ignored_at(self.network, term, head.blind_end)
         return head.variable(query, key, value, ignored, name)
+
+    def _shorten(self, positions: int, reason: str) -> None:
+        self.fidelity.shorten(positions - len(self.program.prefix) - len(self.program.suffix), reason)
 
     def _sides(self, scoring: Scoring, layer: Layer) -> list[p.Map]:
         """The query and key variables, which the heads of a contest share."""
         if not scoring.variables:
+            picking = {term.contest for term in self.network.attention if isinstance(term, Picked)}
             # Where scores may be too close to call, a key must tell its value: equal values make that harmless.
-            whole = self.noisy or scoring.contest.compared_after_softmax
+            whole = scoring.contest in picking and (self.noisy or scoring.contest.compared_after_softmax)
 
             def cells(role: int, ids: Ints) -> list[Cells]:
                 found = [layer.cells(term, ids) for term, _ in scoring.cuts[role]]
@@ -217,7 +234,7 @@ class Tabulation:
         return scoring.variables
 
 
-def _finite_entries(layer: Layer, term: Picked, taken: Ints, ids: Ints) -> list[Cells]:
+def _finite_entries(layer: Layer, term: Attended, taken: Ints, ids: Ints) -> list[Cells]:
     found = layer.cells(term.value, ids).map(lambda x: x.reshape(len(ids), -1)[:, taken])
     if not np.isfinite(found.centre).all():  # a one-hot product would spread it: 0 times infinity is NaN
         raise Undecided(f"a value of the {term.contest.node} is infinite on some word")

@@ -50,6 +50,10 @@ class Language(ABC):
             self._machine = program_to_moore(self.program(budget), budget)
         return self._machine
 
+    def in_exact_arithmetic(self) -> Language:
+        """The language whose program holds for the weights in exact arithmetic too."""
+        return self
+
     def fidelity(self) -> Fidelity:
         """How far `program` and `automaton`, as built so far, can be trusted."""
         return Fidelity()

@@ -11,6 +11,7 @@ from starfree.automata.moore import check_size
 from starfree.base.arrays import Bools, Ints, Numbering, distinct_rows
 from starfree.base.budget import Budget
 from starfree.logic import program as p
+from starfree.logic.counts import Counters
 from starfree.logic.transducer import Transducer
 
 EMPTY = -1
@@ -126,6 +127,42 @@ class RecentOffers(HeadMemory):
         return self.number(window[:, :-1]), np.where(winner == EMPTY, self.default[mark], self.value[winner])
 
 
+class Counts(RowMemory):
+    """With `both_sides`, its value is only its own state: `spread_counts` finishes the job."""
+
+    def __init__(self, tally: p.Tally, args: list[Ints]) -> None:
+        self.tally, self.counters = tally, Counters(tally, *args)
+        self.begin(np.zeros(self.counters.width, np.int32))
+
+    def step(self, state: Ints, mark: Ints, target: Ints) -> tuple[Ints, Ints]:
+        first, ids = distinct_rows(np.column_stack([state, offer := self.counters.offer[mark]]))
+        state = self.number(self.counters.add(self.rows[state[first]], offer[first]))[ids]
+        return state, state if self.tally.both_sides else self.read(state, mark)
+
+    def read(self, state: Ints, mark: Ints) -> Ints:
+        first, ids = distinct_rows(np.column_stack([state, group := self.counters.group[mark]]))
+        return self.counters.read(self.rows[state[first]], group[first])[ids]
+
+
+def spread_counts(machine: Transducer, state: Ints, memory: Counts, budget: Budget) -> tuple[Transducer, Ints]:
+    """Carry what each group of queries makes of the whole word's counts from its last position to all the others."""
+    ends = np.flatnonzero(machine.final[machine.target])
+    totals, which = np.unique(state[ends], return_inverse=True)
+    examples = np.unique(memory.counters.group, return_index=True)[1]  # a mark of each group
+    answers = np.column_stack([memory.read(totals, np.full(len(totals), mark)) for mark in examples])
+    first, answer = distinct_rows(answers)
+    at_end = np.zeros(len(state), np.int64)
+    at_end[ends] = answer[which] + 1
+    back = machine.marked(np.arange(len(state))).reversed()
+    spread, held, _ = attach(
+        back, Register(lambda held, edge: (now := np.where(held, held, at_end[edge]), now)), budget
+    )
+    mark = machine.mark[spread.mark]
+    values = answers[first][held - 1, memory.counters.group[mark]]
+    order = np.argsort(spread.target, kind="stable")  # as `reversed` orders the edges
+    return spread.marked(mark).reversed(), values[order]
+
+
 def _dense_ranks(scores: np.ndarray) -> Ints:
     order = np.argsort(scores, 1)
     rising = np.take_along_axis(scores, order, 1)
@@ -161,6 +198,8 @@ def memory_of(variable: p.Variable, args: list[Ints], machine: Transducer, budge
             return Register(lambda held, mark: (now := args[1][mark] | args[0][mark] & held, now))
         case p.Run(_, delta):
             return Register(lambda state, mark: (now := delta[state, args[0][mark]], now))
+        case p.Tally():
+            return Counts(variable, args)
         case p.Attention():
             bounded = variable.far is not None
             return RecentOffers(variable, args, budget) if bounded else BestOffers(variable, args, machine, budget)

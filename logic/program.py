@@ -8,6 +8,7 @@ Models, formulas and automata all become programs, and the engines know nothing 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +18,7 @@ import numpy as np
 
 from starfree.automata.alphabet import Alphabet
 from starfree.base import limits
-from starfree.base.arrays import Floats, Ints, Numbering, distinct_rows
+from starfree.base.arrays import Bools, Floats, Ints, Numbering, distinct_rows
 from starfree.base.errors import LimitReached
 
 NO_LABEL = -1  # of a word that a model cannot run, or on which it yields NaN
@@ -171,6 +172,45 @@ class Run(Variable):
     @property
     def inputs(self) -> tuple[Variable, ...]:
         return (self.arg,)
+
+
+Side = Literal["left", "right", "both"]
+
+
+class Counting(ABC):
+    """How a head that counts turns keys into a value. Row m has `counts[m, k]` keys of score `scores[m, k]`."""
+
+    @abstractmethod
+    def scores(self, queries: Ints, keys: Ints) -> Floats:
+        """As `Scores`. Adding a number to a whole row changes nothing."""
+
+    @abstractmethod
+    def spent(self, scores: Floats, counts: Ints) -> Bools:
+        """Whether a key of each score has no weight now, nor after any further keys."""
+
+    @abstractmethod
+    def saturated(self, scores: Floats, counts: Ints) -> Ints:
+        """Counts that no further keys can tell from these, and that are no larger."""
+
+    @abstractmethod
+    def read(self, scores: Floats, values: Ints, counts: Ints) -> Ints:
+        """The head's value. `values[k]` is the value of those keys, or negative if they are spent."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tally(Variable):
+    """A function of how often each key and value occurs up to and including this position, or on `both_sides`."""
+
+    query: Variable
+    key: Variable
+    value: Variable
+    rule: Counting
+    backwards: bool = False
+    both_sides: bool = False
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        return (self.query, self.key, self.value)
 
 
 @dataclass

@@ -18,7 +18,7 @@ from starfree.base.arrays import Ints, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
 from starfree.logic import program as p
-from starfree.logic.memory import Register, attach, memory_of
+from starfree.logic.memory import Counts, Register, attach, memory_of, spread_counts
 from starfree.logic.simulate import apply_pointwise
 from starfree.logic.transducer import Transducer, all_words, determinise, merge_equal_futures
 
@@ -95,6 +95,9 @@ class _Annotation:
         machine = self.machine.reversed() if backwards else self.machine
         memory = memory_of(variable, [self.columns[arg] for arg in variable.inputs], machine, budget)
         machine, value, _ = attach(machine, memory, budget)
+        if isinstance(memory, Counts) and memory.tally.both_sides:
+            machine, value = spread_counts(machine, value, memory, budget)
+            self.guesses = True
         first, mark = distinct_rows(np.column_stack([machine.mark, value]))
         self._keep_marks(machine.mark[first])
         self._store(variable, value[first])

@@ -10,6 +10,7 @@ from starfree.automata.alphabet import Word
 from starfree.base.arrays import Array, Ints
 from starfree.base.budget import UNLIMITED, Budget
 from starfree.logic import program as p
+from starfree.logic.counts import tally_words
 
 
 def simulate(program: p.Program, words: Array, budget: Budget = UNLIMITED) -> Ints:
@@ -77,6 +78,8 @@ def _evaluate(variable: p.Variable, args: list[Ints], letters: Array, propositio
             return states[:, 1:]
         case p.Attention():
             return _attend(variable, *args)
+        case p.Tally():
+            return tally_words(variable, *args)
     return apply_pointwise(variable, args, letters, propositional)
 
 

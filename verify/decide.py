@@ -6,6 +6,7 @@ import importlib
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -45,10 +46,12 @@ def decide(
     claim: Claim, budget: Budget, engines: Sequence[EngineName] = ("auto",), patience: float = PATIENCE
 ) -> Evidence:
     """With `patience` 0, any counterexample ends the work."""
-    evidence = Evidence(claim)
     chosen = [entry for entry in ENGINES if entry.name in engines or "auto" in engines]
-    if claim.arithmetic == "real":  # the others speak of the files as they run
-        chosen = [entry for entry in ENGINES if entry.name == "smt"]
+    if claim.arithmetic == "real":  # the search runs the files themselves
+        chosen = [entry for entry in chosen if entry.name != "search"]
+        on = claim.on and claim.on.in_exact_arithmetic()
+        claim = replace(claim, operands=tuple(each.in_exact_arithmetic() for each in claim.operands), on=on)
+    evidence = Evidence(claim)
     tasks = [Task(entry.name, partial(_start, entry, evidence), entry.delay, entry.share) for entry in chosen]
     evidence.reasons = take_turns(tasks, _finished(evidence, patience), budget)
     return evidence

@@ -15,7 +15,7 @@ from starfree.extract.lift import prove
 from starfree.extract.lift.expressions import Expr, choose, make
 from starfree.extract.lift.layout import Labels, index_exprs, joined_dims, joined_terms
 from starfree.extract.lift.network import Computed, Dims, NoRule, Span, Tensor, Term
-from starfree.extract.lift.operators import UNSTEADY, is_noisy, labels_of
+from starfree.extract.lift.operators import ELEMENTWISE, UNSTEADY, is_noisy, labels_of
 from starfree.extract.lift.tensors import Call, Index, constant, dim_of, entrywise, objects, symbolic, value_of
 
 SHORTEST_HORIZON = 100  # an expression that is exact on fewer tokens is not kept
@@ -73,10 +73,13 @@ def compute(call: Call) -> list[Tensor]:
         return [exact]
     if all(value_of(operand) is not None for operand in operands):
         return fold(call)
+    if any(isinstance(operand, Index) and operand.selects for operand in operands):
+        raise NoRule("computes with the choice of a head in a way that is not plain attention")
     if any(label[axis] is None for x, label in zip(operands, labels, strict=True) for axis in x.axes):
         raise NoRule("mixes the values at different positions")
 
     found: list[Tensor] = []
+    real = call.lifting.real
     for index, sample in enumerate(call.kernel([_sample(operand) for operand in operands])):
         dims = joined_dims(operands, labels, sample.shape)
         if positional and _is_steady(call, sample):
@@ -84,8 +87,8 @@ def compute(call: Call) -> list[Tensor]:
             found.append(Index(dims, sample.dtype, basis=frozenset().union(*basis)))
             continue
         dims, parts = joined_terms(call, operands, labels, dims)
-        noisy = is_noisy(call, parts["args"], Tensor(dims, sample.dtype))
-        found.append(Computed(dims, sample.dtype, call.kernel, tuple(map(tuple, labels)), index, noisy, **parts))
+        noisy = is_noisy(call, parts["args"], Tensor(dims, sample.dtype)) or (real and call.op in ELEMENTWISE)
+        found.append(Computed(dims, sample.dtype, call.kernel, tuple(map(tuple, labels)), index, noisy, real, **parts))
     return found
 
 

@@ -163,13 +163,14 @@ class Computed(Term):
     """Output `index` of an operator that keeps positions apart.
 
     `labels[k][a]` is the axis of the result that axis a of operand k runs along, or None if the operator mixes it.
-    `noisy` operators may round differently by position or length.
+    `noisy` operators may round differently by position or length. If `real`, radii hold the exact result too.
     """
 
     kernel: Kernel
     labels: tuple[tuple[int | None, ...], ...]
     index: int = 0
     noisy: bool = False
+    real: bool = False
 
 
 @dataclass(eq=False, repr=False)
@@ -268,6 +269,10 @@ class Network:
     @cached_property
     def terms(self) -> list[Term]:
         return terms_below([self.output])
+
+    @property
+    def counts(self) -> bool:
+        return any(isinstance(term, Mixed) for term in self.terms)
 
     @property
     def attention(self) -> list[Attended]:

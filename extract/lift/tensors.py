@@ -146,6 +146,7 @@ class Lifting:
 
     opsets: Opsets
     max_tokens: float  # the most that the model runs
+    real: bool  # whether the terms are to stand for exact arithmetic too
     horizon: float = math.inf
     horizon_reason: str = ""
     starts: dict[int, int] = field(default_factory=lambda: {0: 0})  # of the position axes seen, by `extra`

@@ -11,16 +11,18 @@ import onnx
 from starfree.base import limits
 from starfree.base.arrays import Array, Ints
 from starfree.base.budget import Budget
-from starfree.base.errors import LimitReached, Undecided
+from starfree.base.errors import InputError, LimitReached, Undecided
+from starfree.extract.discretise_expand import expand_attention, inlined
 from starfree.extract.evaluate import Cells, Evaluation
 from starfree.extract.graph import all_tensors, attributes, node_name, nodes_in_order
 from starfree.extract.inputs import Input
 from starfree.extract.lift import arithmetic, gather, layout, operators, selection, slices, weighing
 from starfree.extract.lift import expressions as ex
+from starfree.extract.lift.levels import through_levels
 from starfree.extract.lift.network import Attended, Fixed, Network, NoRule, Span, Tensor, Term, Tokens, terms_below
 from starfree.extract.lift.tensors import Call, Folded, Index, Lifting, constant, objects, symbolic, value_of
 from starfree.extract.runner import Runner
-from starfree.extract.session import RuntimeFault, Session, as_executed
+from starfree.extract.session import RuntimeFault, Tracer, as_executed
 
 # Nothing can hold a tensor with this many rows and as many columns: even of bytes it would take 64 TiB.
 ENDLESS_SQUARE = 1 << 23
@@ -63,8 +65,11 @@ class NotLifted(Undecided):
         super().__init__(f"{source} has no finite-state reading:{listed}", "Bound the claim with --max-length.")
 
 
-def lift(runner: Runner, budget: Budget, radii: Mapping[str, float] | None = None) -> Network:
-    """`radii` names initializers whose entries are known only to within so much."""
+def lift(runner: Runner, budget: Budget, radii: Mapping[str, float] | None = None, real: bool = False) -> Network:
+    """`radii` names initializers whose entries are known only to within so much.
+
+    With `real`, the network stands for the weights in exact arithmetic as well as for the file.
+    """
     model = runner.model
     if (weights := sum(math.prod(tensor.dims) for tensor in all_tensors(model))) > limits.LIFTED_WEIGHTS:
         cause = f"{runner.source} has {weights:,} weights, past the limit of {limits.LIFTED_WEIGHTS:,} for lifting"
@@ -73,11 +78,27 @@ def lift(runner: Runner, budget: Budget, radii: Mapping[str, float] | None = Non
         raise NotLifted(runner.source, [f"its input has the fixed length {fixed}; export it with a dynamic length"])
     if model.functions or _has_half_precision(model):
         model = as_executed(model)
-    walk = _Walk(model, runner, radii or {})
+    if any(node.op_type == "Attention" and node.domain in DOMAINS[:2] for node in model.graph.node):
+        model, real = _spelt_out(model, runner), True  # the fused kernel rounds in its own way
+    walk = _Walk(model, runner, radii or {}, real)
     for node in nodes_in_order(model.graph, [runner.output]):
         budget.check()
         walk.visit(node)
     return walk.network()
+
+
+def _trace(model: onnx.ModelProto, runner: Runner, length: int) -> dict[str, Array]:
+    """Every tensor of one run."""
+    ids = np.full((1, length), runner.token_ids[0])
+    return Tracer(model).run({each.name: each.tensor(ids) for each in runner.inputs})
+
+
+def _spelt_out(model: onnx.ModelProto, runner: Runner) -> onnx.ModelProto:
+    try:
+        expand_attention(copy := inlined(model, 0), _trace(model, runner, 2))
+    except InputError as obstacle:
+        raise NotLifted(runner.source, [obstacle.cause]) from None
+    return copy
 
 
 def _has_half_precision(model: onnx.ModelProto) -> bool:
@@ -87,11 +108,13 @@ def _has_half_precision(model: onnx.ModelProto) -> bool:
 
 
 class _Walk:
-    def __init__(self, model: onnx.ModelProto, runner: Runner, radii: Mapping[str, float]) -> None:
+    def __init__(self, model: onnx.ModelProto, runner: Runner, radii: Mapping[str, float], real: bool) -> None:
         self.model, self.runner = model, runner
         imports = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
         opsets = tuple((domain, version) for domain, version in imports.items() if domain in DOMAINS)
-        self.lifting = Lifting(opsets, math.inf if runner.max_length is None else runner.max_length + runner.frame)
+        self.lifting = Lifting(
+            opsets, math.inf if runner.max_length is None else runner.max_length + runner.frame, real
+        )
         self.tensors: dict[str, Tensor] = {each.name: _input(each) for each in runner.inputs}
         for tensor in model.graph.initializer:
             value, radius = onnx.numpy_helper.to_array(tensor), radii.get(tensor.name)
@@ -111,8 +134,9 @@ class _Walk:
         call = Call(node, [self.tensors[name] if name else None for name in node.input], self.lifting)
         try:
             found = self._apply(call)
-        except (NoRule, RuntimeFault) as obstacle:
-            why = obstacle if isinstance(obstacle, NoRule) else f"cannot be run on its own: {obstacle}"
+        except (NoRule, RuntimeFault, AttributeError, LookupError, TypeError, ValueError) as obstacle:
+            # A rule that meets operands which it did not foresee gives no meaning, which is always sound.
+            why = obstacle if isinstance(obstacle, NoRule) else f"is used in a way that has no rule ({obstacle})"
             self.obstacles.append(f"the {call.name} {why}")
             found = self._stand_ins(names)
         self.square |= any(len(tensor.axes) == 2 for tensor in found)
@@ -132,7 +156,12 @@ class _Walk:
             raise NoRule("is random" if call.op.startswith("Random") else "is an operator that has no rule")
         if call.op not in FOLDED_OK and any(isinstance(operand, Folded) for operand in call.operands):
             raise NoRule("reads a tensor in which positions share an axis with something else")
-        found = RULES[call.op](call)
+        try:
+            found = RULES[call.op](call)
+        except NoRule:
+            if (levels := through_levels(call)) is None:
+                raise
+            found = [levels]
         for index, tensor in enumerate(found):
             if isinstance(tensor, Index) and tensor.value is None and tensor.known is None and not tensor.origin:
                 if not all(isinstance(operand, Index) for operand in call.operands):
@@ -156,17 +185,8 @@ class _Walk:
     def _stand_ins(self, names: list[str]) -> list[Tensor]:
         """Terms with the shapes seen in two runs. They serve only to find the other nodes that have no rule."""
         if self._runs is None:
-            self._runs = []
-            model = onnx.ModelProto()
-            model.CopyFrom(self.model)
-            wanted = [name for node in model.graph.node for name in node.output if name]
-            model.graph.ClearField("output")
-            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
             try:
-                session = Session(model)
-                for ids in (np.full((1, n), self.runner.token_ids[0]) for n in (5, 6)):
-                    values = session.run(wanted, {each.name: each.tensor(ids) for each in self.runner.inputs})
-                    self._runs.append(dict(zip(wanted, values, strict=True)))
+                self._runs = [_trace(self.model, self.runner, length) for length in (5, 6)]
             except RuntimeFault:
                 self._runs = []
         found: list[Tensor] = []

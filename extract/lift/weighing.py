@@ -13,6 +13,7 @@ from starfree.extract.lift import prove, selection
 from starfree.extract.lift.arithmetic import compute
 from starfree.extract.lift.expressions import Expr, make
 from starfree.extract.lift.layout import Labels, axis_map, joined_dims, right_aligned
+from starfree.extract.lift.levels import Levels
 from starfree.extract.lift.network import (
     Contest,
     Mixed,
@@ -26,7 +27,7 @@ from starfree.extract.lift.network import (
     terms_below,
 )
 from starfree.extract.lift.operators import mixed_axes, subscripts
-from starfree.extract.lift.tensors import Call, Deferred, Index, entrywise, symbolic, value_of
+from starfree.extract.lift.tensors import Call, Deferred, Index, constant, entrywise, symbolic, value_of
 
 COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
@@ -171,7 +172,11 @@ def product(call: Call) -> list[Tensor]:
         return compute(call)
     if len(operands) != 2 or call.attributes.get("alpha", 1) != 1 or call.op in ("FusedGemm", "MatMulInteger"):
         raise NoRule("adds up the values at different positions")
-    return [_weighted(call, operands, inputs, output)]
+    scaled = next((x for x in operands if isinstance(x, Levels) and x.values[0] == 0), None)
+    if scaled is None:
+        return [_weighted(call, operands, inputs, output)]
+    picked = _weighted(call, [scaled.choice if x is scaled else x for x in operands], inputs, output)
+    return compute(call.instead("Mul", picked, constant(np.array(scaled.values[1]))))  # the sum's one term
 
 
 def _shares_in(tensor: Tensor) -> list[Shares]:

@@ -1,0 +1,153 @@
+"""A lifted model in words: its heads, and which guarantee it can get."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from starfree.base.budget import Budget
+from starfree.base.errors import LimitReached, OutOfTime, StartAgain, Undecided
+from starfree.extract.counting import CountModel
+from starfree.extract.graph import all_tensors
+from starfree.extract.lift.network import Attended, Bias, Mixed, Network, Picked, Positions, Shares, terms_below
+from starfree.extract.model import Model
+from starfree.extract.scoring import Region, Scoring
+from starfree.logic.program import Fidelity
+
+SECONDS = 2.0  # spent on building the automaton, which shows faults that samples miss
+DISCRETISE = "`starfree discretise --attention hard` writes a copy that can be proved for every length."
+
+
+@dataclass(frozen=True)
+class HeadFacts:
+    layer: int
+    head: int
+    node: str
+    kind: str
+    mask: str
+    ties: str
+
+
+class Guarantee(NamedTuple):
+    kind: str
+    reach: float  # the most letters that a proof could cover; -1 if that depends on the claim or the time
+    why: str
+    advice: str = ""
+
+
+class Survey(NamedTuple):
+    weights: int
+    layers: int | None
+    heads: list[HeadFacts]
+    positions: str | None
+    guarantee: Guarantee
+
+
+def survey(model: Model, budget: Budget) -> Survey:
+    weights = sum(size for tensor in all_tensors(model.proto) if (size := math.prod(tensor.dims)) > 1)
+    try:
+        network = model.network(budget)
+        heads = list(_heads(network))
+    except OutOfTime:
+        raise
+    except Undecided as obstacle:
+        return Survey(weights, None, [], None, _unlifted(model, obstacle))
+    return Survey(weights, network.output.depth, heads, _positions(network), _lifted(model, network, budget))
+
+
+def _unlifted(model: Model, obstacle: Undecided) -> Guarantee:
+    if model.random_nodes:
+        return Guarantee("none", -1, obstacle.cause, "Export it in evaluation mode, without random operators.")
+    if (baked := model.runner.baked_length) and not model.runner.fixed_length:
+        why = f"its input is declared dynamic, but the length {baked} is baked into the graph, so no other runs"
+        return Guarantee("none", -1, why, "Export it with dynamo=True and dynamic_shapes, or describe a `pad` token.")
+    advice = "With --max-length N, every word of up to N letters is run. Longer counterexamples are searched for."
+    return Guarantee("exhaustive", -1, obstacle.cause, f"{advice}\nReplacing those nodes would allow a proof.")
+
+
+def _lifted(model: Model, network: Network, budget: Budget) -> Guarantee:
+    longest = math.inf if model.max_length is None else model.max_length
+    try:
+        model.program(budget)
+        with contextlib.suppress(OutOfTime, LimitReached, StartAgain):
+            model.automaton(budget.within(SECONDS))
+    except Undecided as obstacle:
+        with contextlib.suppress(Undecided):
+            CountModel(network, model.runner)
+            why = "its label is a function of counts, so z3 can prove claims while the margin beats the rounding error"
+            return Guarantee("counts", -1, why, f"With --arithmetic real, it can for every length. {DISCRETISE}")
+        advice = DISCRETISE if network.counts else obstacle.remedy
+        return Guarantee("exhaustive", -1, obstacle.cause, f"With --max-length N, every word up to N is run. {advice}")
+    if (fidelity := model.fidelity()).horizon < longest:
+        return Guarantee(
+            "bounded proof",
+            fidelity.horizon,
+            fidelity.reason,
+            "A true tie rule and integer positions have no such bound." if not network.counts else DISCRETISE,
+        )
+    lengths = "every length" if longest == math.inf else "every length that it runs"
+    if network.counts:
+        why = f"its attention weights are rounded, so it is finite-state: claims can be proved for {lengths}"
+        return Guarantee(
+            "proof", longest, why, "The automaton may be large, and a rounding boundary may bound the proof."
+        )
+    return Guarantee("proof", longest, f"it is finite-state, so claims can be proved for {lengths}")
+
+
+def _heads(network: Network) -> Iterator[HeadFacts]:
+    numbers = Counter[int]()
+    for term in sorted(network.attention, key=lambda term: term.depth):
+        scoring = Scoring(term.contest, Fidelity(), True) if term.contest.score else None
+        for head in np.unique(term.head).tolist():
+            mask = _mask(scoring.split(head)[0]) if scoring and term.contest.query is not None else "none (one query)"
+            ties = "-"
+            if isinstance(term, Picked):
+                ties = "rightmost" if term.rightmost[term.head == head].any() else "leftmost"
+                ties = "by a position bias" if scoring and scoring.biases else ties
+            yield HeadFacts(term.depth, numbers[term.depth], term.contest.node, _kind(term), mask, ties)
+            numbers[term.depth] += 1
+
+
+def _kind(term: Attended) -> str:
+    if not isinstance(term, Mixed):
+        return "unique hard" if term.contest.score else "copy from one end"
+    if term.weights is None:
+        return "mean"
+    shares = next(each for each in terms_below([term.weights], False) if isinstance(each, Shares))
+    return {"softmax": "softmax", "average": "average hard"}[shares.kind] + ", then rounded or mapped" * (
+        shares is not term.weights
+    )
+
+
+def _mask(visible: list[Region]) -> str:
+    low, high = visible[0].low, visible[-1].high
+    names = {
+        (-math.inf, 0): "causal",
+        (-math.inf, -1): "strict causal",
+        (0, math.inf): "future",
+        (1, math.inf): "strict future",
+        (-math.inf, math.inf): "none",
+    }
+    if len(visible) == 1:
+        return names.get((low, high), f"window {low:g}..{high:g}")
+    return "offsets " + ", ".join(f"{region.low:g}..{region.high:g}" for region in visible)
+
+
+def _positions(network: Network) -> str:
+    patterns = [term.pattern for term in network.terms if isinstance(term, Positions)]
+    period, head, tail = (
+        math.lcm(*(each.period for each in patterns)),
+        *(max((each[k] for each in patterns), default=0) for k in (0, 2)),
+    )
+    parts = (
+        [f"period {period}"] * (period > 1)
+        + [f"the first {head} told apart"] * (head > 0)
+        + [f"the last {tail} told apart"] * (tail > 0)
+    )
+    return ", ".join(parts + ["a bias on the key"] * any(isinstance(term, Bias) for term in network.terms)) or "none"

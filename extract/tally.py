@@ -1,0 +1,157 @@
+"""Attention whose weights are rounded: counts matter only until the weights round to zero, so it is finite-state."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from starfree.base.arrays import Array, Bools, Floats, Ints, distinct_rows
+from starfree.base.errors import Undecided
+from starfree.extract.classes import Classes
+from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation, along
+from starfree.extract.lift.network import Mixed, Shares, terms_below
+from starfree.extract.recency import is_entrywise
+from starfree.extract.scoring import Region, Scoring
+from starfree.logic import program as p
+
+UNDERFLOW = 110.0  # a score this far below the top has the weight 0 in float32
+REMEDY = "Try --max-length, or `starfree discretise`."
+
+
+def counts_without_bound(term: Mixed) -> Undecided:
+    return Undecided(f"the {term.contest.node} averages over all positions, so the model counts without bound", REMEDY)
+
+
+class RoundedHead(p.Counting):
+    """`sums` numbers what the head puts out."""
+
+    def __init__(
+        self, term: Mixed, scoring: Scoring, number: int, values: Classes, shorten: Callable[[int, str], None]
+    ) -> None:
+        self.term, self.scoring, self.number, self.values, self.shorten = term, scoring, number, values, shorten
+        self.name = f"head {number} of the {term.contest.node}"
+        self.sums = Classes(f"the sums of {self.name}", True)
+        self.reach = math.inf  # the most keys whose weights are certain
+        assert term.weights
+        steps = [each for each in terms_below([term.weights], False) if not each.constant]
+        self.shares = next(each for each in steps if isinstance(each, Shares))
+        own = [each for each in steps if each.serial > self.shares.serial]
+        outside = [arg for each in own for arg in each.args if not arg.constant and arg.serial < self.shares.serial]
+        if outside or scoring.biases or not all(is_entrywise(each) and each.cell == self.shares.cell for each in own):
+            raise counts_without_bound(term)
+        self.unit = float(np.finfo(self.shares.dtype).eps) / 2
+        if not self._vanishes(np.array([1.01e-6]))[0]:
+            raise counts_without_bound(term)
+        crowds = np.unique(np.geomspace(1, 1e6, 2000).astype(np.int64))
+        self.crowd = int(crowds[self._vanishes(1 / crowds).argmax()])  # so many equal keys all have no weight
+        self.visible, self.hidden = scoring.split(number)
+        self.side = side_of(self.visible, self.name)
+
+    def _weights(self, low: Floats, high: Floats, noting: bool = False) -> tuple[Array, Bools]:
+        """The weight of a share that lies between `low` and `high`, and whether that is certain."""
+        kind, roles = (
+            self.shares.dtype,
+            tuple(KEY if k == self.term.contest.key else QUERY for k in self.shares.varying),
+        )
+        top = high.astype(kind)
+        centre = np.minimum(((low + top) / 2).astype(kind), top)
+        centre = np.where(2.0 * centre - top > low.astype(kind), np.nextafter(centre, kind.type(0)), centre)
+        shape = (len(low), *self.shares.cell)
+        cells = Cells(centre, top.astype(np.float64) - centre).map(
+            lambda x: np.broadcast_to(x.reshape(-1, *[1] * (len(shape) - 1)), shape)
+        )
+        evaluation = Evaluation({}, self.scoring.fidelity if noting else None)
+        evaluation.values[self.shares, roles] = along(cells, QUERY)
+        assert self.term.weights
+        found = evaluation.value((self.term.weights, roles)).map(lambda x: x.reshape(-1, len(low))[self.number])
+        return found.centre, found.spread == 0
+
+    def _vanishes(self, high: Floats) -> Bools:
+        weight, certain = self._weights(np.zeros(len(high)), high)
+        return certain & (weight == 0)
+
+    def scores(self, queries: Ints, keys: Ints) -> Floats:
+        seen = self.scoring.scores(queries, keys, self.visible[0].at)[0].map(lambda x: x[self.number])
+        if seen.radius is not None and seen.radius.any() or not np.isfinite(seen.centre).all():
+            raise Undecided(f"the scores of {self.name} are not exact and finite", "Round them, as `discretise` does.")
+        for region in self.hidden:
+            masked = self.scoring.scores(queries, keys, region.at)[0].map(lambda x: x[self.number])
+            if not self.scoring.keeps_apart(self.number, seen, masked, UNDERFLOW):
+                raise Undecided(f"the mask of {self.name} leaves some weight on the keys that it hides", REMEDY)
+        return seen.centre.astype(np.float64)
+
+    def _shares(self, scores: Floats, counts: Ints) -> tuple[Floats, Floats]:
+        """Bounds on the share of one key with each score, as onnxruntime computes it in any order.
+
+        For a score above all that occur, it is the share of the first such key to come.
+        """
+        gap = scores - np.where(counts > 0, scores, -np.inf).max(1, keepdims=True)
+        odds = np.exp(np.clip(gap, -700, 700) if self.shares.kind == "softmax" else 700 * np.sign(gap))
+        tops, total = (counts * (gap == 0)).sum(1, keepdims=True), (counts * odds).sum(1, keepdims=True)
+        error = (counts.sum(1, keepdims=True) + 16 + 2 * min(np.ptp(scores), UNDERFLOW)) * self.unit
+        share = odds / (total + odds * (gap > 0))
+        low, high = share * (1 - error), share * (1 + error) + 1e-37
+        # The top keys add exactly 1 each, so their share is never above 1 / tops, and is that if they are alone.
+        exact = (1 / tops).astype(self.shares.dtype)
+        alone = (gap == 0) & ((counts * (gap < 0) * (odds > 1e-300)).sum(1, keepdims=True) == 0)
+        return np.where(alone, exact, low), np.where(gap == 0, np.minimum(high, exact), high)
+
+    def spent(self, scores: Floats, counts: Ints) -> Bools:
+        """More keys only shrink a share, so a weight that is 0 from here down is 0 for good.
+
+        Past `reach` nothing is claimed, so nothing need be remembered.
+        """
+        high = self._shares(scores, counts)[1]
+        distinct, back = np.unique(high, return_inverse=True)
+        return np.asarray(
+            self._vanishes(distinct)[back].reshape(high.shape) | (counts.sum(1, keepdims=True) > self.reach)
+        )
+
+    def saturated(self, scores: Floats, counts: Ints) -> Ints:
+        if self.shares.kind == "softmax":
+            return counts
+        top = np.where(counts > 0, scores, -np.inf).max(1, keepdims=True)
+        return np.asarray(np.minimum(counts, self.crowd) * (scores == top))
+
+    def read(self, scores: Floats, values: Ints, counts: Ints) -> Ints:
+        low, high = self._shares(scores, counts)
+        counted = (counts > 0) & (values >= 0)
+        weights = np.zeros(counts.shape)
+        if counted.any():
+            first, back = distinct_rows(pairs := np.column_stack([low[counted], high[counted]]))
+            weight, certain = self._weights(*pairs[first].T, noting=True)
+            if len(doubtful := np.nonzero(counted)[0][~certain[back]]):
+                self.reach = min(self.reach, int(counts[doubtful].sum(1).min()) - 1)
+                why = f"past {self.reach:,} positions, the order of a sum may decide how {self.name} rounds a weight"
+                self.shorten(int(self.reach), why)
+            weights[counted] = weight[back]
+        cells = self.values.column(0, np.maximum(values, 0))
+        entries, mass = cells.centre.astype(np.float64), weights * counts
+        total, size = mass @ entries, np.abs(mass) @ (np.abs(entries) + cells.spread)
+        # On a common grid, with room to spare, no partial sum is rounded in any order.
+        grid = _quantum(weights) * _quantum(entries)
+        steps = ((weights != 0) * counts).sum(1, keepdims=True) + 2
+        rounded = size * self.unit >= grid
+        rounded |= cells.radius is not None
+        radius = np.abs(mass) @ cells.spread + rounded * 2 * steps * self.unit * size
+        return self.sums.add([Cells(total.astype(self.term.dtype), radius if radius.any() else None)], len(total))
+
+
+def _quantum(numbers: Floats) -> float:
+    """The largest power of two that divides them all."""
+    mantissa, exponent = np.frexp(np.unique(numbers[numbers != 0]))
+    whole = np.ldexp(np.abs(mantissa), 53).astype(np.int64)
+    return float(np.ldexp((whole & -whole).astype(np.float64), exponent - 53).min(initial=math.inf))
+
+
+def side_of(visible: list[Region], name: str) -> p.Side:
+    sides: dict[tuple[tuple[float, float], ...], p.Side] = {
+        ((-math.inf, 0),): "left",
+        ((0, math.inf),): "right",
+        ((-math.inf, math.inf),): "both",
+    }
+    if (shape := tuple(region[:2] for region in visible)) not in sides:
+        raise Undecided(f"{name} averages under a strict mask, a window or a position bias", REMEDY)
+    return sides[shape]
