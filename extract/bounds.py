@@ -22,41 +22,11 @@ from starfree.extract.lift.operators import NORMS, PRODUCTS
 ULPS = 4
 
 # Monotone in each operand on either side of zero, so that the extremes are at the corners and at zero.
-EXACT = frozenset(
-    [
-        "Abs",
-        "Add",
-        "And",
-        "Cast",
-        "Ceil",
-        "Clip",
-        "DequantizeLinear",
-        "Div",
-        "Floor",
-        "Greater",
-        "GreaterOrEqual",
-        "LeakyRelu",
-        "Less",
-        "LessOrEqual",
-        "Max",
-        "Min",
-        "Mul",
-        "Neg",
-        "Not",
-        "Or",
-        "PRelu",
-        "QuantizeLinear",
-        "ReduceMax",
-        "ReduceMin",
-        "Relu",
-        "Round",
-        "Sign",
-        "Sub",
-        "Sum",
-        "Where",
-        "Xor",
-    ]
-)
+EXACT = frozenset([
+    "Abs", "Add", "And", "Cast", "Ceil", "Clip", "DequantizeLinear", "Div", "Floor", "Greater", "GreaterOrEqual",
+    "LeakyRelu", "Less", "LessOrEqual", "Max", "Min", "Mul", "Neg", "Not", "Or", "PRelu", "QuantizeLinear",
+    "ReduceMax", "ReduceMin", "Relu", "Round", "Sign", "Sub", "Sum", "Where", "Xor",
+])  # fmt: skip
 RELATIVE = frozenset(["Exp", "Pow", "Reciprocal", "Sinh", "Sqrt"])  # monotone, up to an error relative to the result
 ABSOLUTE = frozenset(
     ["Asinh", "Atan", "Celu", "Elu", "Erf", "HardSigmoid", "Log", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh"]
@@ -78,7 +48,7 @@ def radius_of(term: Computed, centres: Sequence[Array], radii: Sequence[Floats |
             found = _by_corners(term, centres, radii, result)
             if op not in EXACT:
                 inexact = term.noisy | (sum(given) > 0)
-                found = found + inexact * 2 * ULPS * unit * (np.abs(result) + found + (op in ABSOLUTE))
+                found = found + inexact * 2 * ULPS * unit * (np.abs(result) + found + (op in ABSOLUTE) + 1e-300)
         elif op in SLOPES:
             moved = sum(given)
             found = SLOPES[op] * moved + (term.noisy | (moved > 0)) * 2 * ULPS * unit * (
@@ -98,6 +68,10 @@ def radius_of(term: Computed, centres: Sequence[Array], radii: Sequence[Floats |
             found = _of_row(term, wide[0], given[0], result, unit)
         else:
             found = np.full(result.shape, np.inf)
+        if unit and op not in EXACT:  # relative errors say nothing of results that underflow or overflow
+            limits = np.finfo(result.dtype)
+            found = found + (found > 0) * ULPS * float(limits.tiny)
+            found = np.where(np.isfinite(result) & (np.abs(result) + found > float(limits.max)), np.inf, found)
     return np.broadcast_to(np.nan_to_num(found, nan=np.inf, posinf=np.inf), result.shape)
 
 
@@ -129,7 +103,9 @@ def _by_corners(term: Computed, centres: Sequence[Array], radii: Sequence[Floats
     found = np.zeros(result.shape)
     for corner in itertools.product(*choices):
         value = term.kernel(corner)[0]
-        found = np.maximum(found, np.where(value == result, 0, np.abs(value.astype(np.float64) - result)))
+        step = value.astype(np.float64) - result
+        distance = np.where(result + step == value, np.abs(step), np.nextafter(np.abs(step), np.inf))
+        found = np.maximum(found, np.where(value == result, 0, distance))
     return found
 
 
@@ -172,36 +148,37 @@ def _of_sum(term: Computed, centres: Sequence[Array], radii: list[Floats], unit:
     for k in range(factors):
         if radii[k].any() or (k == 0 and count > factors):
             spread += run([*sizes[:k], radii[k], *tops[k + 1 : factors], *(r * (k == 0) for r in radii[factors:count])])
-    steps = (
-        factors
-        + 2
-        + math.prod(
-            centres[1].shape[1:]
-            if op == "Conv"
-            else [
-                size
-                for x, label in zip(centres[:factors], term.labels, strict=False)
-                for size, to in zip(x.shape, label, strict=True)
-                if to is None and (op == "Einsum" and factors > 2 or x is centres[0])
-            ]
-        )
-    )
+    steps = factors + 2 + _summands(term, centres[:factors])
     return np.asarray((spread + steps * unit * magnitude) * (1 + 2 * steps * unit))
+
+
+def _summands(term: Computed, factors: Sequence[Array]) -> int:
+    if term.kernel.op == "Conv":
+        return math.prod(factors[1].shape[1:])
+    counts = [
+        math.prod(size for size, to in zip(x.shape, label, strict=True) if to is None)
+        for x, label in zip(factors, term.labels, strict=False)
+    ]
+    inputs, arrow, output = term.kernel.attributes.get("equation", b"").decode().replace(" ", "").partition("->")
+    summed = {frozenset(each) - {*output, "."} for each in inputs.split(",")}
+    return max(counts) if len(counts) < 3 and (not arrow or len(summed) == 1) else math.prod(counts)
 
 
 def _of_norm(term: Computed, centres: list[Floats], radii: list[Floats], unit: float) -> Floats:
     axes, (x, gain, *shift), r = _mixed(term), centres, radii[0]
-    rounding = (math.prod(x.shape[axis] for axis in axes) + 4) * unit
+    width = math.prod(x.shape[axis] for axis in axes)
+    rounding = (width + 4) * unit
 
     def mean(values: Floats) -> Floats:
         return np.asarray(values.mean(axes, keepdims=True))
 
     centred = term.kernel.op == "LayerNormalization"
-    d, moved = (x - mean(x), r + mean(r) + rounding * mean(np.abs(x) + r)) if centred else (x, r)
+    d, moved = (x - mean(x), r * (1 - 2 / width) + mean(r) + rounding * mean(np.abs(x) + r)) if centred else (x, r)
     sigma = np.sqrt(mean(d * d) + term.kernel.attributes.get("epsilon", 1e-5))
-    # Centring is a projection, so sigma moves by at most the root mean square of r. The variance may be computed
-    # as a difference of two means, so its rounding error is relative to the mean square of x.
-    drift = np.sqrt(mean(r * r))
+    # Centring is a projection, so sigma moves by at most the root mean square of r, and to first order only by the
+    # part of r along d. The variance may be computed as a difference of two means, so its rounding error is relative
+    # to the mean square of x.
+    drift = np.minimum(np.sqrt(mean(r * r)), (mean(np.abs(d) * r) + mean(r * r) / 2) / sigma)
     drift = drift + 2 * rounding * (mean((np.abs(x) + r) ** 2) + sigma**2) / np.maximum(sigma - drift, 0)
     z = np.abs(d) / sigma
     dz = (moved + z * drift) / np.maximum(sigma - drift, 0)

@@ -50,12 +50,37 @@ def empty(a: str, **given: Any) -> Answer:
     return starfree.verify_empty(a, **given)
 
 
+@command(
+    click.argument("original"),
+    click.argument("compressed"),
+    click.option("--spec", metavar="LANGUAGE", help="Tells the words that were broken from those that were fixed."),
+    options.out(False, "Write the automaton of the words on which they differ."),
+    *CLAIM,
+)
+def compression(original: str, compressed: str, out: str | None, **given: Any) -> Answer:
+    """Equivalence, with what changed, what it saved and what it broke."""
+    return starfree.verify_compression(original, compressed, disagreement=out, **given)
+
+
+@command(
+    click.argument("model"),
+    click.option("--epsilon", type=float, metavar="E", help="Without it, find the largest that can be proved."),
+    options.out(False, "Write the perturbed model, if one changes a label."),
+    options.on,
+    options.max_length,
+    options.report,
+)
+def robust(model: str, epsilon: float | None, out: str | None, **given: Any) -> Answer:
+    """No change of at most E to each weight changes any label."""
+    return starfree.verify_robust(model, epsilon, perturbed=out, **given)
+
+
 @command(click.argument("certificate"), reads=False)
 def recheck(certificate: str, **given: Any) -> Answer:
     """Confirm a proof with separate, small code."""
     return starfree.recheck(certificate, **given)
 
 
-for each in (equiv, implies, empty):
+for each in (equiv, implies, empty, compression, robust):
     verify.add_command(each)
 COMMANDS = [verify, recheck]

@@ -1,0 +1,82 @@
+"""Store weights as narrow integers behind DequantizeLinear, with one scale and zero point for each tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnx.version_converter
+
+from starfree.base.arrays import Array, Floats
+from starfree.extract.edit.graph import NotApplicable, Rewrite, plain
+from starfree.extract.edit.parts import Linear
+
+# The widths, each with its type and the first opset whose DequantizeLinear takes it.
+WIDTHS = {16: ("UINT16", 21), 8: ("UINT8", 13), 4: ("UINT4", 21), 2: ("UINT2", 25)}
+CLIPPING = (1.0, 0.85, 0.7, 0.55)  # shares of a tensor's range that are tried as the range of the grid
+DAMPING = 0.01
+
+
+class Rounded(NamedTuple):
+    """Stands for `(codes - zero) * scale`."""
+
+    bits: int
+    codes: Array
+    scale: float
+    zero: int
+
+
+def rounded(weight: Array, bits: int, linear: Linear | None = None, inputs: Floats | None = None) -> Rounded:
+    """For a `linear` map, the error that counts is that of its outputs on `inputs`."""
+    matrix = linear.matrix(weight) if linear else weight.reshape(1, -1).astype(np.float64)
+    gram = np.eye(len(matrix)) if inputs is None else inputs.T @ inputs
+    gram = gram + (DAMPING * gram.diagonal().mean() + 1e-12) * np.eye(len(gram))
+    spill = np.linalg.cholesky(np.linalg.inv(gram)).T
+    low, high, top = min(matrix.min(), 0.0), max(matrix.max(), 0.0), 2**bits - 1
+
+    def on_grid(share: float) -> Rounded:
+        """Row by row, with each row's error made up for by the later ones (GPTQ; Frantar et al. 2023)."""
+        scale = float(share * (high - low) / top) or 1.0
+        zero, rest, codes = round(-share * low / scale), matrix.copy(), np.empty(matrix.shape)
+        for k in range(len(matrix)):
+            codes[k] = np.clip(np.rint(rest[k] / scale) + zero, 0, top)
+            rest[k:] -= np.outer(spill[k, k:] / spill[k, k], rest[k] - (codes[k] - zero) * scale)
+        return Rounded(bits, codes, scale, zero)
+
+    def error(found: Rounded) -> float:
+        off = matrix - (found.codes - found.zero) * found.scale
+        return float((off * (gram @ off)).sum())
+
+    best = min(map(on_grid, CLIPPING), key=error)
+    return best._replace(codes=linear.tensor(best.codes, weight.shape) if linear else best.codes.reshape(weight.shape))
+
+
+def able_to_hold(proto: onnx.ModelProto, bits: int) -> onnx.ModelProto:
+    """The model in an opset that has integers of this width. Raises `NotApplicable`."""
+    kind, opset = WIDTHS[bits]
+    if Rewrite(proto).opset >= opset:
+        return proto
+    if not hasattr(onnx.TensorProto, kind):
+        raise NotApplicable(f"this version of onnx has no {bits}-bit integers")
+    try:
+        model = plain(onnx.version_converter.convert_version(proto, opset))
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
+        raise NotApplicable(f"{bits} bits need opset {opset}, to which onnx cannot convert the graph") from None
+    model.ir_version = max(model.ir_version, onnx.helper.find_min_ir_version_for(model.opset_import, True))
+    return model
+
+
+def narrowed(proto: onnx.ModelProto, weights: Mapping[str, Rounded]) -> onnx.ModelProto:
+    edit = Rewrite(proto)
+    for name, (bits, codes, scale, zero) in weights.items():
+        stored, kind = (
+            edit.stored[name],
+            onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, WIDTHS[bits][0])),
+        )
+        real = onnx.helper.tensor_dtype_to_np_dtype(stored.data_type)
+        operands = edit.constant(codes.astype(np.uint16), kind), edit.constant(scale, real), edit.constant(zero, kind)
+        stored.name = edit.fresh()  # which nothing reads, so it is dropped
+        edit.rename(edit.op("DequantizeLinear", *operands), name)
+    return edit.finish()

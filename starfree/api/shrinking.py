@@ -1,0 +1,216 @@
+"""Functions that take from a model all that they can prove it does not need."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from starfree.api.models import model_destination
+from starfree.api.results import Result, table
+from starfree.api.verification import Verification, VerifyOptions
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError, Undecided
+from starfree.base.files import read_bytes, write_atomically
+from starfree.sources import Operand, Options
+from starfree.verify.claim import Claim
+from starfree.verify.conclude import notes_on
+from starfree.verify.turns import persist
+from starfree.verify.verdict import Lengths, lengths_in_words, lengths_of
+
+if TYPE_CHECKING:
+    import onnx
+
+    from starfree.extract.model import Model
+    from starfree.verify.compression.circuit import Circuit
+    from starfree.verify.compression.judge import Judge
+
+SEARCH_SHARE = 0.75  # of the time; the rest is for the proof from disk
+ABLATION = "zero: the output of a removed head or neuron is multiplied by 0, and no weight changes"
+
+
+def _begin(
+    model: Operand, on: Operand | None, max_length: int | None, options: Options
+) -> tuple[Verification, Model, Claim]:
+    job = Verification(VerifyOptions(**options, on=on, max_length=max_length))
+    (original,), domain = job.request.models(model, others=job.domain)
+    return job, original, job.claim("equiv", [original, original, *domain])
+
+
+def _write_proved(proto: onnx.ModelProto, path: Path, judge: Judge, job: Verification) -> int:
+    """Prove the very bytes, read back from a file as any user's would be, and only then put them in place."""
+    from starfree.extract.model import described, load_model
+    from starfree.verify.compression.judge import is_proof
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_atomically(trial := Path(folder, "model.onnx"), described(proto, judge.original.description))
+        job.request.budget.report("proving the result once more, from disk")
+        evidence = judge.decide(load_model(trial).over(judge.claim.alphabet), job.request.budget, patient=True)
+        assert evidence.counterexample is None, "a proved model was refuted once it was written"
+        if not is_proof(evidence):
+            cause = evidence.reasons[0].cause if evidence.reasons else "no engine applies"
+            raise Undecided(f"the result could not be proved again from disk: {cause}", "Raise --timeout.")
+        write_atomically(path, content := read_bytes(trial, trial.stat().st_size), job.request.files)
+    return len(content)
+
+
+def _scope(claim: Claim) -> str:
+    return f"{f'every word of {claim.on.name}' if claim.on else 'every word'} ({lengths_in_words(lengths_of(claim.longest))})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compressed(Result):
+    file: str
+    factor: float  # times fewer weight bits
+    size_before: dict[str, int]  # bytes, parameters, bits
+    size_after: dict[str, int]
+    steps: tuple[str, ...]
+    not_applied: dict[str, str]  # method: why
+    finished: bool  # or else the time ran out, and this is the best so far
+    lengths: Lengths
+    proofs: int
+    rejected: dict[str, int]  # edits that known words refuted, and that the engines did
+    _scope: str
+
+    def __str__(self) -> str:
+        names = {"bytes": "bytes", "parameters": "parameters", "bits": "weight bits"}
+        sizes = [(name, f"{self.size_before[key]:,}", "->", f"{self.size_after[key]:,}") for key, name in names.items()]
+        lines = [f"wrote {self.file}: {self.factor:.1f} times fewer weight bits", table(sizes)]
+        lines += [f"  {step}" for step in self.steps]
+        lines += [f"  no gain by {method}: {why}" for method, why in self.not_applied.items()]
+        lines += ["  the time ran out: this is the best that was proved so far"] * (not self.finished)
+        return "\n".join([*lines, f"Proved, from the written file, to give {self._scope} the original's label."])
+
+
+def compress(
+    model: Operand,
+    output: str | os.PathLike[str],
+    *,
+    methods: Collection[str] | None = None,
+    on: Operand | None = None,
+    max_length: int | None = None,
+    **options: Unpack[Options],
+) -> Compressed:
+    """Write a smaller model that is proved to give every word the same label.
+
+    `methods` are some of layers, heads, neurons, low-rank and quantise. Raises `Undecided` if none gains anything.
+    """
+    from starfree.extract.edit.size import size_of
+    from starfree.verify.compression import compress as search
+    from starfree.verify.compression.judge import Judge
+
+    chosen = search.METHODS if methods is None else [each for each in search.METHODS if each in methods]
+    if methods is not None and (not chosen or len(chosen) < len(set(methods))):
+        unknown = min(set(methods) - set(chosen), default="")
+        raise InputError(f"there is no method {unknown!r}", f"Choose among {', '.join(search.METHODS)}.")
+    job, original, claim = _begin(model, on, max_length, options)
+    path, budget = model_destination(output, job.request), job.request.budget
+    judge = Judge(original, claim, budget)
+    found = search.compress(judge, chosen, budget.within(SEARCH_SHARE * budget.remaining))
+    if not found.steps:
+        whys = "".join(f"\n  - {method}: {why}" for method, why in found.unused.items())
+        raise Undecided(f"no smaller model was proved equal to {original.name}:{whys}", "Try --on or --max-length.")
+    before = size_of(original.proto)
+    after = size_of(found.proto)._replace(bytes=_write_proved(found.proto, path, judge, job))
+    return Compressed(
+        file=str(path),
+        factor=before.bits / max(after.bits, 1),
+        size_before=before._asdict(),
+        size_after=after._asdict(),
+        steps=tuple(found.steps),
+        not_applied=found.unused,
+        finished=found.finished,
+        lengths=lengths_of(claim.longest),
+        proofs=judge.proofs,
+        rejected={"by_known_words": judge.refuted_by_words, "by_engines": judge.refuted_by_engines},
+        _scope=_scope(claim),
+        notes=tuple(note for language in claim.languages[1:] for note in notes_on(language)),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoundCircuit(Result):
+    """Each of `heads` and `neurons` has its layer, its number, and the word that needs it (None if none was found)."""
+
+    heads: tuple[dict[str, Any], ...]  # these also say what they attend to
+    neurons: tuple[dict[str, Any], ...]
+    all_heads: int
+    all_neurons: int
+    minimal: bool  # whether every one is shown to be needed
+    replaced_by: str
+    lengths: Lengths
+    file: str | None
+    _lines: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines)
+
+
+def find_circuit(
+    model: Operand,
+    on: Operand | None = None,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    max_length: int | None = None,
+    **options: Unpack[Options],
+) -> FoundCircuit:
+    """Heads and neurons that are proved to keep every label on the words of `on`, and of which none can be spared."""
+    from starfree.verify.compression import circuit as search
+    from starfree.verify.compression.judge import Judge
+
+    job, original, claim = _begin(model, on, max_length, options)
+    path, budget = model_destination(output, job.request) if output else None, job.request.budget
+    judge = Judge(original, claim, budget)
+    found = search.find_circuit(judge, budget.within(SEARCH_SHARE * budget.remaining))
+    if path:
+        _write_proved(found.proto, path, judge, job)
+    gazes, alphabet = _gazes(found, judge, budget), claim.alphabet
+
+    listed: dict[str, list[dict[str, Any]]] = {"head": [], "neuron": []}
+    lines = []
+    for unit in found.kept:
+        word = found.needed.get(unit)
+        entry = {
+            "layer": unit.group.layer,
+            "number": unit.number,
+            "needed_by": None if word is None else alphabet.spell(word),
+        }
+        listed[unit.kind].append(entry | ({"attends_to": gazes[unit.name]} if unit.kind == "head" else {}))
+        lines.append(
+            f"  {unit.name:<18} {'not shown to be needed' if word is None else f'needed for {alphabet.show(word)}'}"
+        )
+        lines += [f"  {'':<18} attends to: {gazes[unit.name]}"] if unit.kind == "head" else []
+    totals = {kind: sum(unit.kind == kind for unit in found.units) for kind in listed}
+    counts = " and ".join(f"{len(listed[kind])} of {totals[kind]} {kind}s" for kind in listed)
+    opening = f"{counts} are proved to keep the label of {_scope(claim)}"
+    return FoundCircuit(
+        heads=tuple(listed["head"]),
+        neurons=tuple(listed["neuron"]),
+        all_heads=totals["head"],
+        all_neurons=totals["neuron"],
+        minimal=len(found.needed) == len(found.kept),
+        replaced_by=ABLATION,
+        lengths=lengths_of(claim.longest),
+        file=str(path) if path else None,
+        _lines=(opening, *lines, f"The rest is replaced by {ABLATION}.", *[f"wrote {path}"] * bool(path)),
+        notes=tuple(note for language in claim.languages[1:] for note in notes_on(language)),
+    )
+
+
+def _gazes(found: Circuit, judge: Judge, budget: Budget) -> dict[str, str]:
+    from starfree.verify.compression.gaze import Gaze
+    from starfree.verify.extraction import extract_exactly
+
+    claim, names = judge.claim, [unit.name for unit in found.kept if unit.kind == "head"]
+    gazes: dict[str, str] = {}
+    try:
+        domain = extract_exactly(claim.on, budget, claim.max_length).machine if claim.on else None
+        gaze = Gaze(judge.model(found.proto), domain, [word for word, _ in judge.known], budget)
+        for name in names:
+            gazes[name] = persist(lambda _, name=name: gaze.of(name), budget) or "no single position"  # type: ignore[misc]
+    except Undecided as obstacle:
+        return dict.fromkeys(names, f"not found: {obstacle.cause.splitlines()[0].rstrip(':')}") | gazes
+    return gazes

@@ -1,0 +1,1 @@
+"""Proofs about changed weights: compression, robustness and circuits."""

@@ -1,0 +1,121 @@
+"""Does an edited model still equal the original? Known words refute most edits, and the engines prove the rest."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from starfree.automata.alphabet import Word
+from starfree.automata.counting import first_words
+from starfree.automata.moore import Moore
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError, OutOfTime, Undecided
+from starfree.extract.model import Model
+from starfree.extract.runner import Runner
+from starfree.logic.program import NO_LABEL
+from starfree.verify.claim import Claim, Evidence
+from starfree.verify.decide import EngineName, decide
+from starfree.verify.turns import persist
+
+SAMPLES = 60  # words of each sort
+LONGEST_SAMPLE = 24
+GUIDE_SECONDS = 3.0  # for an automaton that only guides the sampling
+LEAST_PATIENCE = 10.0  # seconds for one proof
+
+
+def sample_words(claim: Claim, budget: Budget) -> list[Word]:
+    """Words that the claim is about: the shortest, random ones, and ones at the edge of each language."""
+    random, letters = np.random.default_rng(0), claim.alphabet.size
+    short = itertools.chain.from_iterable(itertools.product(range(letters), repeat=n) for n in range(LONGEST_SAMPLE))
+    words = list(itertools.islice(short, SAMPLES))
+    for length in random.integers(1, LONGEST_SAMPLE, SAMPLES):
+        words.append(tuple(random.choice(letters, length, p=random.dirichlet(np.ones(letters))).tolist()))
+    for language in claim.languages:
+        with suppress(Undecided):
+            machine = persist(language.automaton, budget.within(min(GUIDE_SECONDS, budget.remaining / 10)))
+            words += [*first_words(machine, SAMPLES // 2, budget), *_walks(machine, random)]
+    asked = (word for word in dict.fromkeys(words) if claim.shortest <= len(word) <= claim.longest)
+    return [word for word in asked if not claim.on or claim.on.label(word) == 1]
+
+
+def _walks(machine: Moore, random: np.random.Generator) -> Iterator[Word]:
+    """Random words mostly end in a sink. These keep out of one, but for their last letter."""
+    sink = (machine.delta == np.arange(machine.states)[:, None]).all(1)
+    for length in random.integers(2, LONGEST_SAMPLE, SAMPLES):
+        word, state = [], 0
+        for _ in range(length - 1):
+            word.append(int(np.argmax(random.random(len(machine.symbols)) - sink[machine.delta[state]])))
+            state = machine.delta[state, word[-1]]
+        yield from (tuple(word), (*word, int(random.integers(len(machine.symbols)))))
+
+
+class Judge:
+    """`claim` is the equivalence of the original with itself. Edited models take the second place."""
+
+    def __init__(self, original: Model, claim: Claim, budget: Budget) -> None:
+        self.original, self.claim = original, claim
+        self.engines: list[EngineName] = ["explicit", "sat"]
+        try:
+            original.program(budget)
+            if original.fidelity().horizon < claim.longest:
+                raise Undecided(original.fidelity().reason, "Bound the claim with --max-length.")
+        except Undecided as obstacle:
+            if claim.longest == math.inf or isinstance(obstacle, OutOfTime):
+                raise
+            self.engines = ["search"]
+        labelled = ((word, original.label(word)) for word in sample_words(replace(claim, operands=(original,)), budget))
+        self.known = [(word, label) for word, label in labelled if label != NO_LABEL]
+        self.samples = [word for word, _ in self.known[:: 1 + len(self.known) // SAMPLES]]  # to fit edits on
+        self.proofs = self.refuted_by_words = self.refuted_by_engines = 0
+        self._patience = math.inf
+
+    def refuting_word(self, proto: onnx.ModelProto, budget: Budget) -> Word | None:
+        """A known word whose label changes. Raises `InputError` if the graph does not run."""
+        runner = Runner(proto, self.original.description, "the edited model")
+        for k, (word, label) in enumerate(self.known):
+            budget.check()
+            if runner.label(word) != label:
+                self.known.insert(0, self.known.pop(k))  # what broke one edit tends to break the next
+                self.refuted_by_words += 1
+                return word
+        return None
+
+    def passes(self, proto: onnx.ModelProto, budget: Budget) -> bool:
+        """Whether it runs, and no known word refutes it. That proves nothing."""
+        try:
+            return self.refuting_word(proto, budget) is None
+        except InputError:
+            return False
+
+    def decide(self, model: Model, budget: Budget, patient: bool = False) -> Evidence:
+        """Unless `patient`, an edit that takes far longer to prove than the others is left undecided."""
+        began = time.monotonic()
+        claim = replace(self.claim, operands=(self.original, model))
+        if claim.longest < self.claim.longest:
+            return Evidence(claim, reasons=[Undecided("the edited model runs fewer words than the original")])
+        evidence = decide(claim, budget if patient else budget.within(self._patience), self.engines, patience=0)
+        if (word := evidence.counterexample) is not None:
+            self.known.insert(0, (word, self.original.label(word)))
+            self.samples.append(word)
+            self.refuted_by_engines += 1
+        elif evidence.settled:
+            self.proofs += 1
+            self._patience = max(LEAST_PATIENCE, 5 * (time.monotonic() - began))
+        return evidence
+
+    def model(self, proto: onnx.ModelProto) -> Model:
+        return Model(proto, self.original.description, "the edited model")
+
+    def proves(self, proto: onnx.ModelProto, budget: Budget) -> bool:
+        return is_proof(self.decide(self.model(proto), budget))
+
+
+def is_proof(evidence: Evidence) -> bool:
+    return evidence.counterexample is None and evidence.settled
