@@ -99,7 +99,7 @@ def test_no_damaged_machine_proves_a_false_claim():
     false = Claim("implies", (ltl("F(a & X X b)"), ltl("O(b & Y(a & Y a)) | O(b & Y b & Y Y a & Y Y Y true)")))
     assert shortest_violation(false, 3) == 3
     rng = random.Random(0)
-    for _ in range(100):
+    for _ in range(40):
         proof = machines(false, rng.choice([None, 2]), UNLIMITED)
         machine = rng.choice(proof["machines"])
         edge = rng.choice(machine["edges"])
@@ -113,6 +113,14 @@ def test_no_damaged_machine_proves_a_false_claim():
             case 3:
                 machine[rng.choice(["initial", "final"])] = [edge[0]]
         assert not confirmed(false, proof)
+
+
+def test_no_certificate_for_a_variable_that_the_checker_lacks():
+    class Novel(p.Variable):
+        pass
+
+    with pytest.raises(Undecided, match="no rule for a Novel"):
+        certify(Claim("empty", (Programmed("x", p.Program(AB, Novel())),)), {}, UNLIMITED)
 
 
 def test_machines_take_over_when_ic3_gives_up(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, Undecided
 from starfree.logic.circuit import Circuit
+from starfree.logic.circuit_tables import SUPPORTED
 from starfree.logic.program_to_moore import annotate
 from starfree.verify.certificate.check import check_proof
 from starfree.verify.certificate.format import Json, Rejected, file_hash, files_of, statement, to_text
@@ -40,6 +41,10 @@ def certify(claim: Claim, sources: Mapping[str, object], budget: Budget, folder:
 
 def _prove(claim: Claim, budget: Budget) -> Json:
     """An invariant is small and goes to z3, so IC3 has a head start. Machines are for when it struggles."""
+    for language in claim.languages:
+        if others := [v for v in language.program(budget).variables if not isinstance(v, SUPPORTED)]:
+            cause = f"there is no certificate: the checker has no rule for a {type(others[0]).__name__}"
+            raise Undecided(f"{cause}, which {language.name} needs", "Leave out --certificate.")
     proofs: list[Json] = []
     tasks = [Task("sat", lambda turn: proofs.append(invariant(claim, turn)))]
     if claim.alphabet.size <= limits.SYMBOLS:
