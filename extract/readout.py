@@ -12,9 +12,8 @@ from starfree.base.arrays import Floats, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.extract.classes import Classes
-from starfree.extract.description import Description
 from starfree.extract.evaluate import Cells
-from starfree.extract.runner import Runner, next_token_probabilities, read_labels
+from starfree.extract.runner import Runner, read_labels
 from starfree.logic import program as p
 from starfree.logic.simulate import simulate
 
@@ -24,9 +23,8 @@ SAMPLES = {2: 4, 5: 8, 12: 8, 48: 2}  # words of each length on which a program 
 class Readout:
     """`output` numbers the distinct rows of scores, which `classes` holds."""
 
-    def __init__(
-        self, output: p.Map, classes: Classes, token_ids: Ints, about: Description, fidelity: p.Fidelity
-    ) -> None:
+    def __init__(self, output: p.Map, classes: Classes, token_ids: Ints, runner: Runner, fidelity: p.Fidelity) -> None:
+        self.runner, about = runner, runner.description
         self.output, self.classes, self.token_ids, self.about, self.fidelity = (
             output,
             classes,
@@ -65,10 +63,13 @@ class Readout:
 
     def _allowed(self, ids: Ints) -> Ints:
         scores, least = self.scores(ids), self.about.min_probability or 0.0
-        odds = next_token_probabilities(scores.centre)[:, self.token_ids]
+        # Only the prefix's first token may have no score, and it is never predicted.
+        scored = np.where(self.token_ids < scores.centre.shape[1], self.token_ids, self.token_ids[0])
+        odds = self.runner.probabilities(scores.centre)[:, scored]
         if np.isnan(odds).any():
             raise Undecided("the model's probabilities are NaN on some word")
-        self._note(np.abs(odds - least), odds * np.expm1(2 * scores.spread.max(1, keepdims=True) + 1e-5))
+        noise = odds * np.expm1(2 * scores.spread.max(1, keepdims=True) + 1e-5)
+        self._note(np.abs(odds - least), scores.spread[:, scored] if self.runner.gives_probabilities else noise)
         return self._sets.add([Cells(odds >= least)], len(ids)) + 1
 
     def _is_barred(self, rows: Ints) -> Ints:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from starfree.automata.alphabet import Word, quote
+from starfree.automata.weighted import are_distributions
 from starfree.base import limits
 from starfree.base.arrays import Array, Floats, Ints
 from starfree.base.errors import InputError
@@ -173,12 +174,27 @@ class Runner:
         rows = rows.reshape(count, rows.shape[1], -1)
         rows = rows[:, :length] if self.fixed_length else rows
         if self.description.min_probability is not None:
-            chosen = np.take_along_axis(next_token_probabilities(rows)[:, : length - 1], ids[:, 1:, None], 2)
+            chosen = np.take_along_axis(self.probabilities(rows)[:, : length - 1], ids[:, 1:, None], 2)
             found = chosen.min(1, initial=1.0)
         else:
             found = rows[:, 0 if self.description.position == "first" else -1]
         broken = np.isnan(outputs).reshape(count, -1).any(1, keepdims=True)
         return np.where(broken, np.nan, found) if broken.any() else np.asarray(found)
+
+    @cached_property
+    def gives_probabilities(self) -> bool:
+        """Whether the rows of scores are distributions already, as far as a sample shows."""
+        assert self.position_axis is not None
+        ids = self.framed(np.arange(3)[None] % len(self.token_ids))[:, : self.fixed_length]
+        try:
+            rows = np.moveaxis(self.run(ids), self.position_axis, 0)
+        except RuntimeFault:
+            return False
+        return bool(are_distributions(rows.reshape(len(rows), -1).astype(np.float64)).all())
+
+    def probabilities(self, scores: Array) -> Floats:
+        wide = np.ascontiguousarray(scores, np.float64)
+        return wide if self.gives_probabilities else next_token_probabilities(wide)
 
     def label(self, word: Word) -> int:
         scores = self.scores(word)

@@ -96,7 +96,8 @@ class Tabulation:
             if depth:
                 sources = [self._picks(t, heads) for t in network.attention if t.depth == depth]
             self.layers.append(self._layer(depth, sources, heads))
-        self.readout = Readout(self.layers[-1].variable, self.layers[-1].classes, self.token_ids, about, self.fidelity)
+        top = self.layers[-1]
+        self.readout = Readout(top.variable, top.classes, self.token_ids, self.runner, self.fidelity)
         self.program = p.Program(
             self.alphabet,
             self.readout.label,

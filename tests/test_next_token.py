@@ -186,3 +186,12 @@ def test_the_recogniser_agrees_with_numpy(prefix, suffix, tmp_path):
                 assert model.label(spelled(word)) == dfa.accepts_input(spelled(word)) == accepted
                 labels.add(accepted)
     assert labels == {False, True}
+
+
+def test_the_recogniser_reads_any_kind_of_scores(tmp_path):
+    def stored(name, **keys):
+        return save(latch(**keys), tmp_path, name, prefix=[3], min_probability=0.02)
+
+    for end in ("LogSoftmax", "Softmax"):
+        assert starfree.verify_equiv(stored("logits"), stored(end, end=end)).holds
+    assert starfree.translate(stored("unscored_start", outputs=3), engine="explicit").exact
