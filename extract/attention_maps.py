@@ -60,9 +60,9 @@ def _lifted_heads(
             continue
         sign = SIGNS[node.op_type] * (1 if attributes(node).get("largest", 1) else -1)
         scores = sign * tensors[node.input[0]].astype(np.float64)
-        scores = np.flip(scores, [axis for axis, span in zip(score.axes, score.spans, strict=True) if span.flipped])
         if scores.ndim != len(score.dims):
             continue
+        scores = np.flip(scores, tuple(k for k, span in zip(score.axes, score.spans, strict=True) if span.flipped))
         roles = [contest.key] if contest.query is None else [contest.query, contest.key]
         scores = np.moveaxis(scores, [score.axes[k] for k in roles], range(-len(roles), 0))
         rows, columns = 1 if contest.query is None else scores.shape[-2], scores.shape[-1]

@@ -151,10 +151,10 @@ def _target(to: Target | None, path: Path | None, latex: bool) -> Target:
         if to not in (None, "ltl", "fo", "brasp") or suffix in EXTENSIONS:
             raise InputError("LaTeX is for formulas", "Use --to ltl, fo or brasp, and a file that ends in .tex.")
         return to or "ltl"
-    if path and (suffix not in EXTENSIONS or to not in (None, EXTENSIONS[suffix])):
-        if to in (None, "dfa", "aiger") or suffix in EXTENSIONS:
-            known = ", ".join(extension for extension, target in EXTENSIONS.items() if to in (None, target))
-            raise InputError(f"{path}: its extension names no format{f' for {to}' if to else ''}", f"Use {known}.")
+    fits = to in (None, EXTENSIONS[suffix]) if suffix in EXTENSIONS else to not in (None, "dfa", "aiger")
+    if path and not fits:
+        known = ", ".join(extension for extension, target in EXTENSIONS.items() if to in (None, target))
+        raise InputError(f"{path}: its extension names no format{f' for {to}' if to else ''}", f"Use {known}.")
     return to or EXTENSIONS.get(suffix, "dfa")
 
 
@@ -227,7 +227,8 @@ def to_dfa(
 
     check_bounds(max_length, engine)
     request = Request(options)
-    return to_automata_lib(extract_exactly(*request.languages(language), request.budget, max_length, engine).machine)
+    (source,) = request.languages(language)
+    return to_automata_lib(extract_exactly(source, request.budget, max_length, engine).machine)
 
 
 def to_ltl(language: Operand, *, latex: bool = False, max_length: int | None = None, **options: Unpack[Options]) -> str:

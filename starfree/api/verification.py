@@ -216,7 +216,7 @@ def recheck(certificate: str | os.PathLike[str], **options: Unpack[Options]) -> 
 
     request = Request(options)
     found = confirm(Path(certificate), lambda sources, folder: _reload(sources, folder, request), request.budget)
-    claim = found.claim and in_words(found.claim)
+    claim = in_words(found.claim) if found.claim else None
     if found.claim and found.claim.longest < float("inf"):
         claim = f"{claim}, up to {found.claim.longest:,} letters"
     notes = [note for language in found.claim.languages for note in notes_on(language)] if found.claim else []

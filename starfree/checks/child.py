@@ -1,0 +1,37 @@
+"""The child's side of `workers`: a job on each line of standard input, and its outcome on a line of output."""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+import sys
+import threading
+
+from starfree.checks.job import Job
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever a library prints must not be taken for a reply
+    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def listen() -> None:
+        for line in sys.stdin:
+            requests.put(line)
+        os._exit(0)  # the parent is gone, so nobody wants the check that is running
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        from starfree.checks.perform import perform
+
+        while True:
+            request = json.loads(requests.get())
+            print(json.dumps(perform(Job(**request["job"]), request["cache"]).dump()), file=replies, flush=True)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)  # an orderly exit would wait for the lock that `listen` holds on standard input
+
+
+if __name__ == "__main__":
+    main()

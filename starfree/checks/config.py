@@ -1,0 +1,155 @@
+"""Read `starfree.toml`, or `[tool.starfree]`, into jobs. Every mistake in it is found before anything runs."""
+
+from __future__ import annotations
+
+import difflib
+import glob
+import os
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from starfree.automata.alphabet import quote
+from starfree.base import limits
+from starfree.base.errors import InputError
+from starfree.base.files import read_text
+from starfree.checks.job import Job
+
+FILE = "starfree.toml"
+CLASSES = (  # as in starfree.automata.classes, which is too slow to import for a run from the cache
+    *("star-free", "fo-mod-predicates", "fo-mod-quantifiers", "c-rasp"),
+    *("fo2", "partially-ordered", "piecewise-testable", "strictly-piecewise"),
+    *("locally-threshold-testable", "locally-testable", "strictly-local"),
+)
+
+
+class Rule(NamedTuple):
+    test: Callable[[Any], bool]
+    wanted: str
+
+
+def _one_of(*names: str) -> Rule:
+    return Rule(lambda value: value in names, " or ".join(map(quote, names)))
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(each, str) for each in value)
+
+
+TEXT = Rule(lambda value: isinstance(value, str) and bool(value.strip()) and "\0" not in value, "text in quotes")
+SIZE = Rule(lambda value: type(value) in (int, float) and 0 <= value < 1e300, "a number from 0 up")
+
+PROPERTIES = {
+    **dict.fromkeys(["equiv", "implies", "implied_by", "compression", "next_token"], TEXT),
+    "class": _one_of(*CLASSES),
+    "empty": Rule(lambda value: value is True, "true"),
+    "robust": SIZE,
+}
+PARTICULAR = {"spec": ("compression", TEXT), "tolerance": ("next_token", SIZE)}
+# These may also stand at the top of the file, for every check.
+BOUNDS = {
+    "on": TEXT,
+    "max_length": Rule(lambda value: type(value) is int and value >= 0, "a whole number from 0 up"),
+    "arithmetic": _one_of("float", "real"),
+}
+SHARED = {
+    **BOUNDS,
+    "timeout": Rule(lambda value: SIZE.test(value) and value > 0, "a positive number of seconds"),
+    "unknown": _one_of("fail", "allow"),
+    "engine": _one_of("auto", "explicit", "sat", "smt", "search"),
+    "alphabet": Rule(_is_texts, "a list of symbols"),
+    "propositions": Rule(lambda value: isinstance(value, bool), "true or false"),
+    "dialect": _one_of("starfree", "spot"),
+    "description": TEXT,
+}
+OWN = {
+    "name": TEXT,
+    "models": Rule(
+        lambda value: all(map(TEXT.test, value if _is_texts(value) else [value])), "a glob or a list of them"
+    ),
+    **PROPERTIES,
+    **{key: rule for key, (_, rule) in PARTICULAR.items()},
+    **SHARED,
+}
+CHECKS = Rule(lambda value: isinstance(value, list) and all(isinstance(v, Mapping) for v in value), "written [[check]]")
+
+
+def find_config(given: str | os.PathLike[str] | None) -> Path:
+    """The file that is given, or the one in the given or current folder."""
+    if not os.path.isdir(folder := Path(given or ".")):
+        return folder
+    for path in (folder / FILE, folder / "pyproject.toml"):
+        if os.path.exists(path):
+            return path
+    raise InputError(f"{folder / FILE}: no such file", "Name the configuration, or write one with `starfree init`.")
+
+
+def read_jobs(path: Path) -> list[Job]:
+    try:
+        table: Any = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        remedy = "Correct it. Text with a backslash or a double quote goes in 'single quotes'."
+        raise InputError(f"{path}: not valid TOML: {error}", remedy) from None
+    if path.name == "pyproject.toml" or "tool" in table:
+        table = table["tool"].get("starfree") if isinstance(table.get("tool"), dict) else None
+        if not isinstance(table, dict):
+            raise InputError(f"{path}: it has no [tool.starfree]", f"Add one, or write {FILE} with `starfree init`.")
+    return jobs_of(table, path.parent, str(path))
+
+
+def jobs_of(table: Mapping[str, Any], root: Path, source: str) -> list[Job]:
+    """A job for each model of each check."""
+    _validate(table, {**SHARED, "check": CHECKS}, source)
+    if not table.get("check"):
+        raise InputError(f"{source}: it lists no checks", "Add a [[check]] with `models` and a property.")
+    defaults, jobs = {key: value for key, value in table.items() if key != "check"}, list[Job]()
+    for number, check in enumerate(table["check"], 1):
+        where = f"{source}: check {quote(check['name']) if isinstance(check.get('name'), str) else number}"
+        _validate(check, OWN, where)
+        kind = _property(check, where)
+        keys = {key: value for key, value in defaults.items() if kind != "class" or key not in BOUNDS} | dict(check)
+        name, timeout = keys.pop("name", f"{number} ({kind})"), keys.pop("timeout", limits.SECONDS)
+        if any(job.check == name for job in jobs):
+            raise InputError(f"{where}: another check has this name", "Give each check its own name.")
+        models, allow = _expand(keys.pop("models"), root, where), keys.pop("unknown", "fail") == "allow"
+        jobs += [Job(name, model, kind, keys, os.path.abspath(root), timeout, allow) for model in models]
+    return jobs
+
+
+def _validate(table: Mapping[str, Any], rules: Mapping[str, Rule], where: str) -> None:
+    for key, value in table.items():
+        if key not in rules:
+            raise InputError(f"{where}: unknown key {quote(str(key))}", _suggest(str(key), rules))
+        if not rules[key].test(value):
+            raise InputError(f"{where}: {key} must be {rules[key].wanted}", f"It is {repr(value)[:60]}.")
+
+
+def _suggest(key: str, known: Collection[str]) -> str:
+    if key in OWN:
+        return "Move it below a line [[check]]."
+    near = difflib.get_close_matches(key.lower().replace("-", "_"), known, n=1)
+    return f"Did you mean {near[0]}?" if near else f"The keys are {', '.join(known)}."
+
+
+def _property(check: Mapping[str, Any], where: str) -> str:
+    if "models" not in check:
+        raise InputError(f"{where}: it names no models", 'Add a glob, as in models = "models/*.onnx".')
+    if len(found := [key for key in PROPERTIES if key in check]) != 1:
+        cause = f"it has both {found[0]} and {found[1]}" if found else "it has no property"
+        raise InputError(f"{where}: {cause}", f"Give each check one of {', '.join(PROPERTIES)}.")
+    misplaced = [key for key, (kind, _) in PARTICULAR.items() if key in check and kind != found[0]]
+    misplaced += [key for key in BOUNDS if key in check and found[0] == "class"]
+    if misplaced:
+        raise InputError(f"{where}: {misplaced[0]} does not apply to {found[0]}", "Remove it.")
+    return found[0]
+
+
+def _expand(patterns: str | list[str], root: Path, where: str) -> list[str]:
+    models: list[str] = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        literal = os.path.lexists(root / pattern)  # its name may hold brackets
+        if not (found := [pattern] if literal else sorted(glob.glob(pattern, root_dir=root, recursive=True))):
+            raise InputError(f"{where}: {quote(pattern)} matches no file", "Paths start at the configuration's folder.")
+        models += [Path(each).as_posix() for each in found]
+    return list(dict.fromkeys(models))

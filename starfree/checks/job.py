@@ -1,0 +1,100 @@
+"""One property of one model, and what came of checking it. Both cross to other processes as JSON."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from starfree.report.exhibits import Exhibits
+from starfree.verify.verdict import Verdict
+
+Status = Literal["holds", "fails", "unknown", "error", "lost"]
+INLINE = ("re:", "ltl:", "fo:", "brasp:")
+LANGUAGE_KEYS = ("equiv", "implies", "implied_by", "compression", "next_token", "spec", "on")
+BAD_INPUT, UNKNOWN, DEFECT = 2, 3, 70
+
+
+@dataclass(frozen=True)
+class Job:
+    """`keys` are those of the check's table. Paths, there and in `model`, are relative to `root`."""
+
+    check: str
+    model: str
+    property: str
+    keys: dict[str, Any]
+    root: str
+    timeout: float
+    allow_unknown: bool = False
+    illustrated: bool = False  # whether a report's exhibits are wanted
+
+    def locate(self, text: str) -> str:
+        """An operand as a worker in any folder can read it."""
+        return text if is_inline(text) else os.path.join(self.root, text)
+
+    def named_files(self) -> list[Path]:
+        """All that it reads, but external data. A description that is absent counts too: adding one is a change."""
+        named = [self.keys[key] for key in (*LANGUAGE_KEYS, "description") if key in self.keys]
+        files = [Path(self.root, self.model), *(Path(self.root, text) for text in named if not is_inline(text))]
+        return files + [file.with_suffix(".toml") for file in files if file.suffix.lower() == ".onnx"]
+
+
+def is_inline(text: str) -> bool:
+    return text.lower().startswith(INLINE)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Without a verdict there is a `problem`: bad input, a defect of ours, or a worker that was lost."""
+
+    job: Job
+    verdict: Verdict | None = None
+    problem: str = ""
+    problem_code: int = BAD_INPUT
+    cached: bool = False
+    exhibits: Exhibits | None = field(default=None, repr=False)
+
+    @property
+    def status(self) -> Status:
+        if self.verdict is not None:
+            return self.verdict.verdict
+        return "lost" if self.problem_code == UNKNOWN else "error"
+
+    @property
+    def exit_code(self) -> int:
+        """A lost check fails the build even where `unknown` is allowed: not even the search was done."""
+        if self.verdict is None:
+            return self.problem_code
+        return 0 if self.job.allow_unknown and self.status == "unknown" else self.verdict.exit_code
+
+    @property
+    def seconds(self) -> float:
+        return 0.0 if self.verdict is None or self.cached else self.verdict.seconds
+
+    def __str__(self) -> str:
+        return f"{self.status.upper()}: {self.problem}" if self.verdict is None else str(self.verdict)
+
+    def titled(self) -> str:
+        return f"[{self.job.check}] {self.job.model}\n{self}"
+
+    def to_json(self) -> dict[str, Any]:
+        keys = {"verdict": None, "problem": self.problem} if self.verdict is None else self.verdict.to_json()
+        own = {"check": self.job.check, "model": self.job.model, "property": self.job.property}
+        return keys | own | {"status": self.status, "passed": not self.exit_code, "cached": self.cached}
+
+    def dump(self) -> dict[str, Any]:
+        verdict = None if self.verdict is None else asdict(self.verdict)
+        return {"verdict": verdict, "problem": self.problem, "code": self.problem_code, "exhibits": self.exhibits}
+
+    @classmethod
+    def restore(cls, job: Job, dumped: dict[str, Any], cached: bool = False) -> Outcome:
+        def frozen(value: object) -> object:
+            return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+        keys: dict[str, Any] = {
+            k: v if k == "counterexample" else frozen(v) for k, v in (dumped["verdict"] or {}).items()
+        }
+        return cls(
+            job, Verdict(**keys) if keys else None, dumped["problem"], dumped["code"], cached, dumped["exhibits"]
+        )

@@ -1,0 +1,135 @@
+"""Do one job, through the public API. Every way in which it can end is an outcome."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import starfree
+from starfree.api.verification import Verification
+from starfree.automata.classes import membership
+from starfree.base.errors import InputError, Undecided
+from starfree.checks.cache import Cache
+from starfree.checks.job import DEFECT, LANGUAGE_KEYS, Job, Outcome
+from starfree.checks.workers import lost
+from starfree.logic.language import Language
+from starfree.report.exhibits import Exhibits
+from starfree.report.gather import exhibits_for_verdict
+from starfree.verify.claim import Claim, Kind
+from starfree.verify.conclude import notes_on
+from starfree.verify.extraction import extract_exactly
+from starfree.verify.verdict import Verdict
+
+CLAIMS: dict[str, Kind] = {
+    "equiv": "equiv",
+    "compression": "equiv",
+    "implies": "implies",
+    "implied_by": "implies",
+    "empty": "empty",
+}
+
+
+def perform(job: Job, cache: str | None) -> Outcome:
+    try:
+        if cache is None:
+            return _outcome(job)
+        before, data_files = Cache(cache), _external_data(job)
+        entry, data = before.entry(job), before.hashes(job, data_files)
+        outcome, after = _outcome(job), Cache(cache)
+        # Training may have replaced a file meanwhile. It is then unknown which content the verdict is about.
+        if (after.entry(job), after.hashes(job, _external_data(job))) == (entry, data):
+            after.keep(outcome, data)
+        return outcome
+    except InputError as error:
+        return Outcome(job, problem=_shorten(str(error), job))
+    except MemoryError:
+        return lost(job, "it ran out of memory")
+    except Exception as error:
+        return Outcome(job, problem=f"internal error, so there is no verdict: {error!r}", problem_code=DEFECT)
+
+
+def _external_data(job: Job) -> list[Path]:
+    models = [file for file in job.named_files() if file.suffix.lower() == ".onnx"]
+    if not models:
+        return []
+    from starfree.extract.read import read_model
+
+    return [file for model in models for file in read_model(model)[1][1:]]
+
+
+def _outcome(job: Job) -> Outcome:
+    options = {
+        key: job.locate(value) if key in (*LANGUAGE_KEYS, "description") else value for key, value in job.keys.items()
+    }
+    value, model = options.pop(job.property), os.path.join(job.root, job.model)
+    options["timeout"], began = job.timeout, time.monotonic()
+    try:
+        verdict = _verify(job.property, model, value, options)
+    except Undecided as obstacle:
+        reasons = tuple(filter(None, (obstacle.cause, obstacle.remedy)))
+        claim = f"{model} is {value}" if job.property == "class" else f"{job.property} holds of {model}"
+        verdict = Verdict("unknown", claim, None, "none", reasons=reasons)
+    verdict, exhibits = replace(verdict, seconds=round(time.monotonic() - began, 3)), None
+    if job.illustrated:
+        with contextlib.suppress(Exception):  # a report never changes a verdict
+            exhibits = _illustrate(job.property, model, value, options, verdict)
+    return Outcome.restore(job, _shorten(Outcome(job, verdict, exhibits=exhibits).dump(), job))
+
+
+def _operands(kind: str, model: str, value: Any) -> list[str]:
+    if kind in ("implied_by", "compression", "next_token"):
+        return [value, model]
+    return [model, value] if kind in ("equiv", "implies") else [model]
+
+
+def _verify(kind: str, model: str, value: Any, options: Any) -> Verdict:
+    if kind == "class":
+        return _verify_class(model, value, options)
+    if kind == "robust":
+        return starfree.verify_robust(model, epsilon=value, **options)
+    function = getattr(starfree, "verify_implies" if kind == "implied_by" else f"verify_{kind}")
+    verdict: Verdict = function(*_operands(kind, model, value), **options)
+    return verdict
+
+
+def _verify_class(model: str, name: str, options: Any) -> Verdict:
+    request = Verification(options).request
+    (language,) = request.languages(model)
+    found = extract_exactly(language, request.budget, engine=options.get("engine", "auto"))
+    member, reason = membership(found.machine, name, language.judges_empty, request.budget)
+    if member is None:
+        raise Undecided(reason)
+    return Verdict(
+        "holds" if member else "fails",
+        f"{language.name} is {name}",
+        found.lengths if member else None,
+        found.engine,
+        notes=tuple(notes_on(language)),
+        assumptions=tuple(language.fidelity().assumptions),
+        findings=() if member else (("witness", reason),),
+    )
+
+
+def _illustrate(kind: str, model: str, value: Any, options: dict[str, Any], verdict: Verdict) -> Exhibits:
+    shared: Any = {key: each for key, each in options.items() if key not in ("spec", "tolerance")}
+    work, operands = Verification(shared), _operands(kind, model, value)
+    extras = [options["spec"]] if "spec" in options else []
+    languages = work.request.languages(*operands, *work.domain, *extras, inherit=kind in ("compression", "next_token"))
+    about: Claim | Sequence[Language] = languages[: len(operands)]
+    if kind in CLAIMS:
+        about = work.claim(CLAIMS[kind], languages[: len(languages) - len(extras)])
+    return exhibits_for_verdict(work.request, verdict, about)
+
+
+def _shorten(value: Any, job: Job) -> Any:
+    """Paths as the configuration has them, wherever the checkout is."""
+    if isinstance(value, dict):
+        return {_shorten(k, job): each if k == "counterexample" else _shorten(each, job) for k, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_shorten(each, job) for each in value]
+    return value.replace(job.root + os.sep, "") if isinstance(value, str) else value
