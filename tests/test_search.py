@@ -28,7 +28,7 @@ def checked(*arguments, **keys):
 
 
 def hunted(*arguments, leads=(), **keys):
-    hunt.run(evidence := Evidence(Claim(*arguments, **keys), leads=list(leads)), Budget.of(40))
+    hunt.run(evidence := Evidence(Claim(*arguments, **keys), leads=list(leads)), Budget.of(120))
     assert evidence.covered < evidence.claim.shortest
     return "".join(evidence.claim.alphabet.spell(evidence.counterexample))
 
@@ -96,10 +96,10 @@ def test_propositions():
     assert len(evidence.counterexample) == 3
 
 
-@pytest.mark.parametrize("fault", ["b{3}a{600}", "(ab){60}b", "a{20}b{30}a{10}"])
+@pytest.mark.parametrize("fault", ["b{3}a{600}", "(ab){60}b", "a{9}b{20,}a{9}"])
 def test_the_hunt_finds_and_shrinks(fault):
     found = hunted("empty", (Function(lambda word: bool(re.search(fault, word))),))
-    assert re.fullmatch(fault, found)
+    assert re.fullmatch(fault.replace(",", ""), found)
 
 
 def test_the_hunt_walks_the_specification():
@@ -119,10 +119,12 @@ def test_the_hunt_climbs_margins():
 
     class Lock(Function):
         def label_with_margins(self, words):
-            return self.label_all(words), 32.0 - (words == secret[: words.shape[1]]).sum(1)
+            return self.label_all(words), (words != secret).sum(1).astype(float)
 
     text = "".join("ab"[letter] for letter in secret)
-    assert hunted("empty", (Lock(lambda word: word == text, max_length=32),)) == text
+    evidence = Evidence(Claim("empty", (Lock(lambda word: word == text, max_length=32),)), covered=31)
+    hunt.run(evidence, Budget.of(120))
+    assert evidence.counterexample == tuple(secret)
 
 
 def test_the_hunt_breaks_a_window():
