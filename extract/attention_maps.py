@@ -12,6 +12,7 @@ from starfree.automata.alphabet import Word
 from starfree.base.arrays import Array, Floats
 from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, Undecided
+from starfree.extract.discretise_expand import expand_attention, inlined
 from starfree.extract.graph import attributes, node_name
 from starfree.extract.lift.network import Attended, Network, Picked, Shares, Span
 from starfree.extract.model import Model
@@ -38,6 +39,9 @@ def attention_maps(model: Model, word: Word, budget: Budget) -> list[AttentionMa
         raise Undecided(f"the word is longer than {LONGEST:,} tokens")
     proto = as_executed(model.proto) if model.proto.functions else model.proto
     tensors = Tracer(proto).run(runner.feed(ids))
+    if any(node.op_type == "Attention" for node in proto.graph.node):  # the fused operator keeps its weights to itself
+        expand_attention(proto := inlined(proto, 0), tensors)
+        tensors = Tracer(proto).run(runner.feed(ids))
     nodes = {node_name(node): node for node in proto.graph.node if node.op_type in SIGNS}
     try:
         found = list(_lifted_heads(model.network(budget), nodes, tensors))

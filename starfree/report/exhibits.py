@@ -38,7 +38,7 @@ class Accuracy(TypedDict):
 
 class Exhibits(TypedDict):
     files: dict[str, str]  # SHA-256, by path
-    texts: list[str]  # inline operands, in full
+    texts: list[str]  # of the formulas and expressions
     versions: dict[str, str]
     portraits: list[Portrait]
     attention: list[Heads]

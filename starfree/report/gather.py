@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from starfree.automata.alphabet import Word
 from starfree.automata.formats import render_automaton
+from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, OutOfTime, StarfreeError, Undecided
+from starfree.base.files import read_text
 from starfree.base.provenance import sha256, versions
 from starfree.logic.language import Automaton, Language
 from starfree.report.accuracy import count_accuracy, sample_accuracy
@@ -73,13 +76,18 @@ def exhibits_for_extraction(
 def _inputs(request: Request) -> Exhibits:
     return Exhibits(
         files={str(path): sha256(path) or "unreadable" for path in request.files},
-        texts=[source.reference for source in request.sources if isinstance(source.reference, str)],
+        texts=[_text(source.reference) for source in request.sources if source.kind == "text" and source.reference],
         versions=versions(),
         portraits=[],
         attention=[],
         accuracy=None,
         omitted=[],
     )
+
+
+def _text(reference: str | Path) -> str:
+    text = reference if isinstance(reference, str) else f"# {reference}\n{read_text(reference).strip()}"
+    return text if len(text) <= FORMULA_CHARACTERS else text[:FORMULA_CHARACTERS] + "..."
 
 
 def _attempt(exhibits: Exhibits, what: str | None, work: Callable[[Budget], T]) -> T | None:
@@ -100,8 +108,11 @@ def _attempt(exhibits: Exhibits, what: str | None, work: Callable[[Budget], T]) 
 
 def _machine(language: Language, claim: Claim | None, budget: Budget) -> tuple[Moore, str]:
     found = extract_exactly(language, budget, claim.max_length if claim else None)
-    states = found.machine.states
-    return found.machine, f"{states:,} state{'s' * (states != 1)}, proved for {lengths_in_words(found.lengths)}"
+    machine, proved = found.machine, f"proved for {lengths_in_words(found.lengths)}"
+    if not language.judges_empty:  # a state for the empty word alone would make equal languages look different
+        machine = min(machine, minimise(machine.with_empty_label(1), budget), key=lambda each: each.states)
+        proved += " (the empty word is not judged)"
+    return machine, f"{machine.states:,} state{'s' * (machine.states != 1)}, {proved}"
 
 
 def _portray(exhibits: Exhibits, language: Language, machine: Moore, caption: str, formula: str | None) -> None:

@@ -17,6 +17,10 @@ SUBJECT = (
     "A model is its file as onnxruntime's CPU provider runs it, one word at a time and with graph optimisations off, "
     "read as its description says."
 )
+LEGEND = (
+    "Each row is a position, and shows which positions it reads. Brackets hold the token ids that frame the word. "
+    "Of a long word, the middle is skipped."
+)
 MEANINGS = {
     "holds": "This is a proof, not a test. It covers {lengths}.",
     "fails": "The word below breaks the claim. It was replayed on the files themselves.",
@@ -84,7 +88,7 @@ def margin_rows(margins: dict[str, float]) -> list[tuple[str, str]]:
 def exhibit_parts(exhibits: Exhibits | None, assumptions: Sequence[str]) -> Iterator[Element]:
     if exhibits and exhibits["attention"]:
         yield e("h2", "Attention on the counterexample")
-        yield e("p", "Each row is a position, and shows which positions it reads. Brackets hold added token ids.")
+        yield e("p", LEGEND)
         for heads in exhibits["attention"]:
             yield e("h3", heads["name"])
             yield e("div", *map(_grid, heads["maps"]), class_="figures")
@@ -130,7 +134,7 @@ def _grid(grid: Grid) -> Element:
 def _accuracy(accuracy: Accuracy) -> Iterator[Element]:
     def cell(error: float | None) -> Element | str:
         if error is None:
-            return "no such word"
+            return "no words"
         text = "100%" if error == 0 else f"{1 - error:.2%}" if error >= 1e-4 else f"wrong on 1 in {1 / error:,.3g}"
         bar = e("span", class_="bar", style=f"--right:{min(1 - error, 0.98) if error else 1:.1%}")
         return e("span", bar, text)
