@@ -42,7 +42,8 @@ def radius_of(term: Computed, centres: Sequence[Array], radii: Sequence[Floats |
         np.zeros(x.shape) if r is None else np.broadcast_to(r, x.shape) for x, r in zip(centres, radii, strict=True)
     ]
     unit = float(np.finfo(result.dtype).eps) if result.dtype.kind == "f" else 0.0
-    wide = [x.astype(np.float64) for x in centres]
+    found: Array
+    wide: list[Floats] = [x.astype(np.float64) for x in centres]
     with np.errstate(all="ignore"):
         if op in EXACT | RELATIVE | ABSOLUTE:
             found = _by_corners(term, centres, radii, result)
@@ -51,7 +52,7 @@ def radius_of(term: Computed, centres: Sequence[Array], radii: Sequence[Floats |
                 found = found + inexact * 2 * ULPS * unit * (np.abs(result) + found + (op in ABSOLUTE) + 1e-300)
         elif op in SLOPES:
             moved = sum(given)
-            found = SLOPES[op] * moved + (term.noisy | (moved > 0)) * 2 * ULPS * unit * (
+            found = np.asarray(SLOPES[op] * moved) + (term.noisy | (moved > 0)) * 2 * ULPS * unit * (
                 sum(map(np.abs, wide)) + moved + 1
             )
         elif op in SUMS:

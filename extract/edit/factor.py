@@ -8,6 +8,7 @@ import onnx
 from starfree.extract.edit.graph import Graph, Rewrite
 from starfree.extract.edit.parts import Linear, Traces
 
+LEAST_RANK = 2  # onnxruntime rounds a product with one column of quantised weights differently at each position
 LEAST_SAVING = 0.3  # two factors are harder to round than one matrix, so a smaller gain is lost again
 
 
@@ -16,7 +17,7 @@ def useful_ranks(graph: Graph, linear: Linear) -> range:
     if len(graph.readers[linear.weight]) > 1 or linear.data_axes != [1 if linear.node.op_type == "Conv" else last]:
         return range(0)
     rows, columns = linear.matrix(graph.values[linear.weight]).shape
-    return range(1, int((1 - LEAST_SAVING) * rows * columns / (rows + columns)) + 1)
+    return range(LEAST_RANK, int((1 - LEAST_SAVING) * rows * columns / (rows + columns)) + 1)
 
 
 def factored(graph: Graph, linear: Linear, rank: int, traces: Traces) -> onnx.ModelProto:

@@ -20,8 +20,11 @@ from starfree.extract.session import Tracer
 
 RESHAPES = frozenset(["Reshape", "Flatten", "Squeeze", "Unsqueeze"])
 MOVES = RESHAPES | {"Identity", "Cast", "Transpose", "Slice", "Split", "Gather", "Expand", "Tile"}
-WEIGHING = PRODUCTS | NORMS | SKIP_NORMS | {"Conv", "Gather", "BatchNormalization", "BiasGelu", "FastGelu", "PRelu"}
-SHIFTING = frozenset(["Add", "Sub", "Mul", "Div"])
+WEIGHING = PRODUCTS | NORMS | SKIP_NORMS | {
+    "BatchNormalization", "BiasGelu", "Concat", "Conv", "FastGelu", "GRU", "Gather", "GroupNormalization", "LSTM",
+    "InstanceNormalization", "PRelu", "RNN",
+}  # fmt: skip
+SHIFTING = frozenset(["Add", "Sub", "Mul", "Div", "Sum"])
 
 
 class NotApplicable(Exception):
@@ -143,14 +146,14 @@ class Graph:
         }
 
     def _weighs(self, name: str, single: bool) -> bool:
-        for node in self.readers[name]:
+        """A tensor of one entry counts only as the weight or bias of a product or a normalisation."""
+
+        def by(node: onnx.NodeProto) -> bool:
             op, place = node.op_type, list(node.input).index(name)
             if not self.is_activation(node.output[0]):
-                if op in MOVES and not place and any(self._weighs(out, single) for out in node.output):
-                    return True
-            elif op in WEIGHING and not (op == "BatchNormalization" and place > 2) or op == "Concat" or (op in SHIFTING and (not single or (op == "Add" and self._follows_product(node)))):
-                return True
-        return False
+                return op in MOVES and not place and any(self._weighs(output, single) for output in node.output)
+            if op in SHIFTING and single:
+                return op == "Add" and any(self.writer[x].op_type in PRODUCTS for x in node.input if x in self.writer)
+            return op in WEIGHING | SHIFTING and not (op == "BatchNormalization" and place > 2)
 
-    def _follows_product(self, node: onnx.NodeProto) -> bool:
-        return any(name in self.writer and self.writer[name].op_type in PRODUCTS for name in node.input)
+        return any(map(by, self.readers[name]))

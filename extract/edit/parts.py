@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from starfree.base.arrays import Array, Floats
-from starfree.extract.edit.graph import SHIFTING, Graph, NotApplicable
+from starfree.extract.edit.graph import RESHAPES, SHIFTING, Graph, NotApplicable
 from starfree.extract.edit.slabs import BROADCASTING, Slab, reduced_axes, subscripts, together
 from starfree.extract.lift.operators import PRODUCTS
 
@@ -97,7 +97,7 @@ def heads(graph: Graph) -> list[Units]:
         scores = node.input[0] if node.op_type in CONTESTS else ""
         if scores not in graph.varying or not set(reduced_axes(graph, node)) & set(graph.positions[scores]):
             continue
-        if (outlet := _fetched(graph, node)) is None or outlet in found:
+        if graph.values[scores].dtype.kind != "f" or (outlet := _fetched(graph, node)) is None or outlet in found:
             continue
         shape, layer = graph.shape(scores), 1 + _layer(graph, scores, list(found.values()))
         axes = [axis for axis, size in enumerate(shape) if size > 1 and axis not in graph.positions[scores]]
@@ -139,7 +139,8 @@ def neurons(graph: Graph) -> list[Units]:
     for reader in (each for each in maps if len(each.data_axes) == 1):
         with suppress(NotApplicable):
             tied = together(graph, reader.data, Slab(axis := reader.data_axes[0], frozenset([0])))
-            steps = {graph.writer[name].op_type for name in tied if name in graph.varying - written}
+            steps = {node.op_type for node in graph.nodes if node.output[0] in tied.keys() & graph.varying - written}
+            steps -= RESHAPES
             if steps <= BROADCASTING and steps - SHIFTING and sum(each.data in tied for each in maps) == 1:
                 found.append(
                     Units(_layer(graph, reader.data, attention), reader.data, axis, graph.shape(reader.data)[axis])
@@ -150,7 +151,7 @@ def neurons(graph: Graph) -> list[Units]:
 def blocks(graph: Graph) -> list[Block]:
     attention, written, found = heads(graph), {each.node.output[0] for each in linears(graph)}, []
     for node in graph.nodes:
-        if node.op_type == "Add" and all(map(graph.is_activation, node.input)):
+        if node.op_type in ("Add", "Sum") and len(node.input) == 2 and all(map(graph.is_activation, node.input)):
             for stream, branch in (node.input, node.input[::-1]):
                 inside = graph.ancestors(branch, stream)
                 if stream in inside and (inside - {stream}) & written and graph.shape(stream) == graph.shape(branch):

@@ -9,9 +9,10 @@ import numpy as np
 import onnx
 import onnx.version_converter
 
-from starfree.base.arrays import Array, Floats
+from starfree.base.arrays import Array
+from starfree.base.budget import Budget
 from starfree.extract.edit.graph import NotApplicable, Rewrite, plain
-from starfree.extract.edit.parts import Linear
+from starfree.extract.edit.parts import Linear, Traces
 
 # The widths, each with its type and the first opset whose DequantizeLinear takes it.
 WIDTHS = {16: ("UINT16", 21), 8: ("UINT8", 13), 4: ("UINT4", 21), 2: ("UINT2", 25)}
@@ -28,10 +29,11 @@ class Rounded(NamedTuple):
     zero: int
 
 
-def rounded(weight: Array, bits: int, linear: Linear | None = None, inputs: Floats | None = None) -> Rounded:
-    """For a `linear` map, the error that counts is that of its outputs on `inputs`."""
+def rounded(weight: Array, bits: int, linear: Linear | None, traces: Traces, budget: Budget) -> Rounded:
+    """For a `linear` map, the error that counts is that of its outputs in `traces`."""
     matrix = linear.matrix(weight) if linear else weight.reshape(1, -1).astype(np.float64)
-    gram = np.eye(len(matrix)) if inputs is None else inputs.T @ inputs
+    inputs = linear.inputs(traces) if linear else np.ones((1, 1))
+    gram = inputs.T @ inputs
     gram = gram + (DAMPING * gram.diagonal().mean() + 1e-12) * np.eye(len(gram))
     spill = np.linalg.cholesky(np.linalg.inv(gram)).T
     low, high, top = min(matrix.min(), 0.0), max(matrix.max(), 0.0), 2**bits - 1
@@ -41,6 +43,7 @@ def rounded(weight: Array, bits: int, linear: Linear | None = None, inputs: Floa
         scale = float(share * (high - low) / top) or 1.0
         zero, rest, codes = round(-share * low / scale), matrix.copy(), np.empty(matrix.shape)
         for k in range(len(matrix)):
+            budget.check()
             codes[k] = np.clip(np.rint(rest[k] / scale) + zero, 0, top)
             rest[k:] -= np.outer(spill[k, k:] / spill[k, k], rest[k] - (codes[k] - zero) * scale)
         return Rounded(bits, codes, scale, zero)

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from starfree.base.arrays import Array, Floats
+from starfree.base.budget import Budget
 from starfree.extract.edit.graph import Graph, NotApplicable, Rewrite
 from starfree.extract.edit.parts import Block, Linear, Traces, Units, linears
 from starfree.extract.edit.slabs import Slab, taken, together
@@ -89,13 +90,14 @@ def _refitted(graph: Graph, linear: Linear, slab: Slab, traces: Traces) -> dict[
     return found
 
 
-def least_missed(graph: Graph, units: Units, traces: Traces) -> list[int]:
+def least_missed(graph: Graph, units: Units, traces: Traces, budget: Budget) -> list[int]:
     """The neurons in the order in which to remove them: Optimal Brain Surgeon, a whole neuron at a time."""
     linear = next(each for each in linears(graph) if each.data == units.outlet)
     matrix = linear.matrix(graph.values[linear.weight])
     inverse = np.linalg.inv(_gram(linear.inputs(traces), bool(linear.bias)))
     left, order = list(range(units.count)), []
     while left:
+        budget.check()
         k = left.pop(int(np.argmin((matrix[left] ** 2).sum(1) / inverse[left, left])))
         share = inverse[:, k] / inverse[k, k]
         matrix, inverse = matrix - np.outer(share, matrix[k]), inverse - np.outer(share, inverse[k])
@@ -104,15 +106,17 @@ def least_missed(graph: Graph, units: Units, traces: Traces) -> list[int]:
 
 
 def _resize(graph: Graph, edit: Rewrite, node: onnx.NodeProto, slab: Slab) -> None:
-    """Correct one entry of a target shape. The others may hold the length or the batch size, so they stay."""
-    place, shape = SHAPE_OPERAND[node.op_type], graph.shape(node.output[0])
-    target = graph.values[name := node.input[place]]
-    changed = (np.arange(-len(target), 0) == slab.axis - len(shape)) & (target == shape[slab.axis])
-    size = shape[slab.axis] - len(slab.indices)
-    if changed.any() and name in graph.stored:
-        node.input[place] = edit.constant(np.where(changed, size, target))
-    elif changed.any():
-        node.input[place] = edit.op("Where", edit.constant(changed, bool), edit.constant(size), name)
+    """Write out the widths in a target shape. The entries that may hold the length or the batch size stay."""
+    place, old = SHAPE_OPERAND[node.op_type], np.array(graph.shape(node.output[0]))
+    target, new, fixed = graph.values[name := node.input[place]], old.copy(), old > 1
+    new[slab.axis] -= len(slab.indices)
+    fixed[graph.positions[node.output[0]]] = False
+    own = slice(len(old) - len(target), None)  # Expand may name only the last axes
+    fixed = fixed[own] & (target == old[own])
+    if fixed.any() and name in graph.stored:
+        node.input[place] = edit.constant(np.where(fixed, new[own], target))
+    elif fixed.any():
+        node.input[place] = edit.op("Where", edit.constant(fixed, bool), edit.constant(new[own]), name)
 
 
 def _move_cuts(graph: Graph, edit: Rewrite, node: onnx.NodeProto, slab: Slab) -> None:

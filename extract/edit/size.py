@@ -12,7 +12,7 @@ import onnx
 
 from starfree.automata.alphabet import quote
 from starfree.extract.edit.graph import Rewrite, plain
-from starfree.extract.graph import all_nodes, all_tensors, subgraphs
+from starfree.extract.graph import all_nodes, all_tensors
 
 SHAPE_LIKE = 4  # entries of a tensor that is more likely a shape or a scale than a weight
 LISTED = 8
@@ -47,7 +47,7 @@ def tidied(proto: onnx.ModelProto) -> onnx.ModelProto:
     edit = Rewrite(plain(proto))
     firsts: dict[tuple[object, ...], str] = {}
     alias = {
-        name: firsts.setdefault((tensor.data_type, *tensor.dims, onnx.numpy_helper.to_array(tensor).tobytes()), name)
+        name: firsts.setdefault(_content(tensor), name)
         for name, tensor in edit.stored.items()
         if math.prod(tensor.dims) <= (SHAPE_LIKE if "int" in _type(tensor) else not tensor.dims)
     }
@@ -55,37 +55,46 @@ def tidied(proto: onnx.ModelProto) -> onnx.ModelProto:
         node.input[:] = [alias.get(name, name) for name in node.input]
         if node.op_type == "Identity" and node.input[0] in edit.stored:
             alias[node.output[0]] = node.input[0]
-        for each in (node, *subgraphs(node)):
-            each.ClearField("doc_string")
-            each.ClearField("metadata_props")
+        node.ClearField("doc_string")
+        node.ClearField("metadata_props")
     edit.model.graph.ClearField("metadata_props")
     return edit.finish()
 
 
 def differences(before: onnx.ModelProto, after: onnx.ModelProto) -> list[str]:
-    """In words: operators that came or went, and stored tensors, which are matched by name."""
-    old, new = ({t.name: t for t in plain(each).graph.initializer if _counts(t)} for each in (before, after))
-    operators = [
-        Counter(node.op_type for node in all_nodes(each) if node.op_type != "Constant") for each in (before, after)
-    ]
-    found = [
-        f"{verb} nodes: {_some([f'{count} {op if op.isidentifier() else quote(op)}' for op, count in change.most_common()])}"
-        for verb, change in (("new", operators[1] - operators[0]), ("removed", operators[0] - operators[1]))
-        if change
-    ]
-    for verb, tensors in (
-        ("new", [new[k] for k in new if k not in old]),
-        ("removed", [old[k] for k in old if k not in new]),
-    ):
-        if tensors:
-            kinds = Counter(f"{_type(tensor)} {list(tensor.dims)}" for tensor in tensors)
-            found.append(f"{verb} tensors: {_some([f'{count} of {kind}' for kind, count in kinds.most_common()])}")
+    """In words: operators that came or went, and stored tensors, which are matched by content and then by name."""
+    return [*_operators(before, after), *_tensors(before, after)] or ["none in operators or weights"]
+
+
+def _tally(heading: str, counts: Counter[str]) -> list[str]:
+    return [f"{heading}: {_some([f'{count} {name}' for name, count in counts.most_common()])}"] if counts else []
+
+
+def _operators(before: onnx.ModelProto, after: onnx.ModelProto) -> list[str]:
+    ops = ([node.op_type for node in all_nodes(each) if node.op_type != "Constant"] for each in (before, after))
+    old, new = (Counter(op if op.isidentifier() else quote(op) for op in each) for each in ops)
+    return _tally("new nodes", new - old) + _tally("removed nodes", old - new)
+
+
+def _content(tensor: onnx.TensorProto) -> tuple[object, ...]:
+    return (tensor.data_type, *tensor.dims, onnx.numpy_helper.to_array(tensor).tobytes())
+
+
+def _tensors(before: onnx.ModelProto, after: onnx.ModelProto) -> list[str]:
+    sides = [[(t, _content(t)) for t in plain(each).graph.initializer if _counts(t)] for each in (before, after)]
+    same = {content for _, content in sides[0]} & {content for _, content in sides[1]}
+    old, new = ({tensor.name: tensor for tensor, content in side if content not in same} for side in sides)
+    found = []
+    for heading, ours, theirs in (("new tensors", new, old), ("removed tensors", old, new)):
+        found += _tally(
+            heading, Counter(f"of {_type(t)} {list(t.dims)}" for t in ours.values() if t.name not in theirs)
+        )
     pairs = [(old[name], new[name]) for name in old if name in new]
     if resized := [f"{quote(a.name)} from {list(a.dims)} to {list(b.dims)}" for a, b in pairs if a.dims != b.dims]:
         found.append(f"resized: {_some(resized)}")
     retyped = Counter((_type(a), _type(b)) for a, b in pairs if a.data_type != b.data_type)
     found += [f"{count} tensors went from {a} to {b}" for (a, b), count in retyped.items()]
-    return [*found, *_new_values([(a, b) for a, b in pairs if a.dims == b.dims])] or ["none in operators or weights"]
+    return [*found, *_new_values([(a, b) for a, b in pairs if a.dims == b.dims])]
 
 
 def _new_values(pairs: list[tuple[onnx.TensorProto, onnx.TensorProto]]) -> list[str]:

@@ -62,8 +62,12 @@ def verify_robust(
     if found.broken:
         notes.append(f"wrote {path}" if path else "give -o FILE to keep the perturbed model")
     count = sum(x.size for x in graph.weights.values())
-    details = {"epsilon": found.epsilon, "not_proved": found.not_proved, "weights": list(graph.weights)}
-    details["perturbed"] = str(path) if found.broken and path else None
+    details = {
+        "epsilon": found.epsilon,
+        "not_proved": found.not_proved,
+        "weights": list(graph.weights),
+        "perturbed": str(path) if found.broken and path else None,
+    }
     findings = (*verdict.findings, ("weights", f"{count:,} numbers in {len(graph.weights)} tensors"))
     return job.finish(replace(verdict, notes=tuple(notes), findings=findings, details=details), [subject])
 
@@ -99,8 +103,10 @@ def _verdict(model: Model, claim: Claim, found: Robustness, searched: bool) -> V
         )
     verdict = Verdict("holds", text, lengths, "bounds", operands=(model.name,), assumptions=(NOISE_ASSUMPTION,))
     if found.obstacle:
-        attack = [] if searched else ["no change that breaks a word was found, which proves nothing"]
-        reasons = (found.obstacle.cause, *attack, *filter(None, [not searched and found.obstacle.remedy]))
+        more = (
+            [] if searched else ["no change that breaks a word was found, which proves nothing", found.obstacle.remedy]
+        )
+        reasons = (found.obstacle.cause, *filter(None, more))
         return replace(verdict, verdict="unknown", reasons=reasons)
     above = f"; {found.not_proved:g} could not be" if found.not_proved else ""
     return replace(

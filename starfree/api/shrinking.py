@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from starfree.api.models import model_destination
 from starfree.api.results import Result, table
@@ -35,7 +35,9 @@ ABLATION = "zero: the output of a removed head or neuron is multiplied by 0, and
 def _begin(
     model: Operand, on: Operand | None, max_length: int | None, options: Options
 ) -> tuple[Verification, Model, Claim]:
-    job = Verification(VerifyOptions(**options, on=on, max_length=max_length))
+    if unknown := set(options) - set(Options.__annotations__):
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    job = Verification(cast(VerifyOptions, {**options, "on": on, "max_length": max_length}))
     (original,), domain = job.request.models(model, others=job.domain)
     return job, original, job.claim("equiv", [original, original, *domain])
 
@@ -58,7 +60,8 @@ def _write_proved(proto: onnx.ModelProto, path: Path, judge: Judge, job: Verific
 
 
 def _scope(claim: Claim) -> str:
-    return f"{f'every word of {claim.on.name}' if claim.on else 'every word'} ({lengths_in_words(lengths_of(claim.longest))})"
+    words = f"every word of {claim.on.name}" if claim.on else "every word"
+    return f"{words} ({lengths_in_words(lengths_of(claim.longest))})"
 
 
 @dataclass(frozen=True, kw_only=True)

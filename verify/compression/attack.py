@@ -48,7 +48,7 @@ class Attack:
         return {name: np.where(part.reshape(up.shape), up, down) for (name, (up, down)), part in parts}
 
     def _corner(self) -> Bools:
-        return self.random.random(self.cuts[-1]) < 0.5
+        return self.random.random(int(self.cuts[-1])) < 0.5
 
     def _margin(self, weights: dict[str, Array], word: Word, label: int) -> float:
         """Negative if the word has lost its label."""

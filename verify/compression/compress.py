@@ -15,11 +15,12 @@ from starfree.automata.alphabet import quote
 from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, Undecided
 from starfree.extract.edit import parts
-from starfree.extract.edit.factor import factored, useful_ranks
+from starfree.extract.edit.factor import LEAST_RANK, factored, useful_ranks
 from starfree.extract.edit.graph import Graph, NotApplicable
 from starfree.extract.edit.quantise import WIDTHS, Rounded, able_to_hold, narrowed, rounded
 from starfree.extract.edit.remove import least_missed, without_block, without_units
 from starfree.extract.edit.size import SHAPE_LIKE, size_of, tidied
+from starfree.extract.model import described
 from starfree.extract.session import RuntimeFault
 from starfree.verify.compression.judge import Judge
 
@@ -47,11 +48,15 @@ def compress(judge: Judge, methods: Collection[Method], budget: Budget) -> Outco
     found = search.outcome
     shaping = budget.within(budget.remaining * (1 - ROUNDING_SHARE * ("quantise" in methods)))
     for method in (each for each in METHODS if each in methods):
-        before, why = len(found.steps), "every such edit that was tried changes a label, or could not be proved"
+        before, why = (
+            len(found.steps),
+            "every such edit that was tried changes a label, saves nothing, or could not be proved",
+        )
         search.budget = budget if method == "quantise" else shaping
         try:
             search.budget.check()
             getattr(search, method.replace("-", "_"))()
+            search.budget.check()  # the last proof may have been cut short
         except NotApplicable as obstacle:
             why = str(obstacle)
         except OutOfTime:
@@ -68,7 +73,7 @@ class _Search:
 
     def __init__(self, judge: Judge) -> None:
         self.judge, self.outcome = judge, Outcome(tidied(judge.original.proto))
-        self.whole = size_of(judge.original.proto).bits
+        self.whole = size_of(judge.original.proto)
         self._look_at(self.outcome.proto)
         self.layer_of = {units.outlet: units.layer for units in (*parts.heads(self.graph), *parts.neurons(self.graph))}
 
@@ -78,8 +83,11 @@ class _Search:
 
     def _proves(self, proto: onnx.ModelProto, step: str) -> bool:
         bits = size_of(self.outcome.proto).bits
-        self.budget.report(f"{self.whole / max(bits, 1):.1f} times fewer bits; proving: {step}")
-        if size_of(proto).bits >= bits or not self.judge.proves(proto, self.budget):
+        self.budget.report(f"{self.whole.bits / max(bits, 1):.1f} times fewer bits; proving: {step}")
+        smaller = (
+            size_of(proto).bits < bits and len(described(proto, self.judge.original.description)) < self.whole.bytes
+        )
+        if not smaller or not self.judge.proves(proto, self.budget):
             return False
         self.outcome.proto = proto
         return True
@@ -136,11 +144,11 @@ class _Search:
         if not (found := parts.neurons(self.graph)):
             raise NotApplicable("no MLP was found, or is left")
         for units in reversed(found):
-            order = least_missed(self.graph, units, self.traces)
+            order = least_missed(self.graph, units, self.traces, self.budget)
             name = f"of the {units.count} neurons of layer {self.layer_of.get(units.outlet, units.layer)}"
             edits = [
                 (f"kept {kept} {name}", partial(without_units, self.graph, units, order[:-kept], self.traces))
-                for kept in range(1, units.count)
+                for kept in range(LEAST_RANK, units.count)
             ]
             self._first(edits, ordered=True)
 
@@ -156,17 +164,19 @@ class _Search:
             self._first(edits, ordered=True)
 
     def quantise(self) -> None:
+        maps = {each.weight: each for each in parts.linears(self.graph)}
         weights = {name: x for name, x in self.graph.weights.items() if x.size > SHAPE_LIKE and x.itemsize <= 4}
+        for name in [name for name in weights if name in maps and self.graph.positions[maps[name].data]]:
+            if maps[name].matrix(weights[name]).shape[1] < LEAST_RANK:
+                del weights[name]
         if not weights:
             raise NotApplicable("no weights are stored as float32 or float16")
-        maps = {each.weight: each for each in parts.linears(self.graph)}
         chosen: dict[str, Rounded] = {}
         base = cache(lambda bits: able_to_hold(self.graph.proto, bits))
 
         @cache
         def at_width(name: str, bits: int) -> Rounded:
-            linear = maps.get(name)
-            return rounded(weights[name], bits, linear, linear.inputs(self.traces) if linear else None)
+            return rounded(weights[name], bits, maps.get(name), self.traces, self.budget)
 
         def narrow(names: list[str], bits: int) -> None:
             """All at once, or else each half."""

@@ -31,6 +31,7 @@ from starfree.logic.transducer import Transducer, all_words
 from starfree.verify.compression.zonotopes import Zonotopes
 
 ROWS = 128  # evaluated at once: each has a form for every entry
+PAIRS = 1 << 16  # of a query and a key, likewise
 NOBODY = -1  # is favoured
 IN_DOUBT = 0  # in place of a label; the labels follow from 1 on
 
@@ -66,7 +67,8 @@ class _EitherHead(Head):
 
     def options(self, queries: Ints, keys: Ints) -> list[Ints]:
         """Favouring a value changes nothing unless one of its intervals reaches up to that of another value."""
-        found, values = [], np.tile(self.values_of(keys), len(self.visible))
+        found: list[Ints] = []
+        values = np.tile(self.values_of(keys), len(self.visible))
         ends = [self._intervals(queries, keys, region) for region in self.visible]
         for query, low, high in zip(queries.tolist(), *map(np.hstack, zip(*ends, strict=True)), strict=True):
             order = np.argsort(low)
@@ -180,7 +182,10 @@ class _Guessing(_Annotation):
             return
         old = self.machine
         queries, query = np.unique(self.columns[variable.query], return_inverse=True)
-        options = variable.options(queries, np.unique(self.columns[variable.key]))
+        keys, options = np.unique(self.columns[variable.key]), []
+        for at in range(0, len(queries), block := 1 + PAIRS // len(keys)):
+            budget.check()
+            options += variable.options(queries[at : at + block], keys)
         counts = np.array([len(each) for each in options])
         copies = counts[query[old.mark]]
         check_size(old.states, 64 * int(copies.sum()))

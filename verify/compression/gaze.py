@@ -79,7 +79,7 @@ class Gaze:
     def _counts(self, letters: Ints, state: Ints, at_end: bool) -> Bools:
         """Every position that matters is among these."""
         if not at_end:
-            return self.live[state]
+            return np.asarray(self.live[state])
         suffix = self.watched.program.suffix
         return np.asarray((self.domain.labels[state] == 1) & (letters == suffix[-1] if suffix else True))
 
@@ -90,7 +90,7 @@ class Gaze:
         letters, picked = self._sampled([p.Letter(), seen], False)
         picks = np.bincount(picked, minlength=letters.max() + 2)[1:]
         liked = np.argsort(-picks / np.maximum(np.bincount(letters, minlength=len(picks)), 1), kind="stable")
-        sets = [liked[:count] for count in range(min(np.count_nonzero(picks), MOST_SYMBOLS), 0, -1)]
+        sets = [liked[:count] for count in range(min(int(np.count_nonzero(picks)), MOST_SYMBOLS), 0, -1)]
         none, rules = p.Constant(0), []
         for symbols, nearest in itertools.product([np.arange(len(self.watched.token_ids)), *sets], (True, False)):
 

@@ -72,7 +72,8 @@ class Judge:
             self.engines = ["search"]
         labelled = ((word, original.label(word)) for word in sample_words(replace(claim, operands=(original,)), budget))
         self.known = [(word, label) for word, label in labelled if label != NO_LABEL]
-        self.samples = [word for word, _ in self.known[:: 1 + len(self.known) // SAMPLES]]  # to fit edits on
+        # Edits are fitted to these words.
+        self.samples = [word for word, _ in self.known[:: 1 + len(self.known) // SAMPLES]] or [(0,)]
         self.proofs = self.refuted_by_words = self.refuted_by_engines = 0
         self._patience = math.inf
 

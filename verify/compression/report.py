@@ -26,9 +26,10 @@ from starfree.verify.claim import Claim
 from starfree.verify.extraction import extract_exactly
 
 DYNAMIC = frozenset(["DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM", "QAttention"])
-INTEGER_KERNELS = DYNAMIC - {"DynamicQuantizeLinear"} | {
-    *("MatMulInteger", "MatMulIntegerToFloat", "ConvInteger", "QLinearMatMul", "QLinearConv", "QGemm")
-}
+INTEGER_KERNELS = frozenset([
+    "ConvInteger", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat",
+    "QAttention", "QGemm", "QLinearConv", "QLinearMatMul",
+])  # fmt: skip
 
 
 def warnings(model: Model) -> Iterator[str]:
@@ -79,7 +80,7 @@ def _within(machine: Moore, longest: float) -> Bools:
     while len(frontier) and (length := length + 1) <= longest:
         reached = np.unique(machine.delta[frontier])
         seen[frontier := reached[~seen[reached]]] = True
-    return seen
+    return np.asarray(seen)
 
 
 def first_different_choice(before: Model, after: Model, word: Word, budget: Budget) -> str:
@@ -93,13 +94,8 @@ def first_different_choice(before: Model, after: Model, word: Word, budget: Budg
     def place(position: int) -> str:
         return f"{position} ({tokens[position]})" if 0 <= position < len(tokens) else str(position)
 
-    for layer, old, new in zip(layers[0], ours, [*theirs, *[None] * len(ours)], strict=False):
-        if (
-            new is None
-            or old.weights.shape != new.weights.shape
-            or len(ours) != len(theirs)
-            and (layers[0].count(layer) != layers[1].count(layer))
-        ):
+    for layer, old, new in zip(layers[0], ours, theirs, strict=False):
+        if layers[0].count(layer) != layers[1].count(layer) or old.weights.shape != new.weights.shape:
             return f"none before {layer}, where the two models have different heads"
         picks = old.weights.argmax(1), new.weights.argmax(1)
         rows = np.flatnonzero(picks[0] != picks[1])
@@ -109,6 +105,8 @@ def first_different_choice(before: Model, after: Model, word: Word, budget: Budg
             asker = f"position {place(old.queries[rows[0]])}" if old.queries else "it"
             was, now = (place(old.keys[each[rows[0]]]) for each in picks)
             return f"{old.name}: {asker} attends most to position {now}, and no longer to {was}"
+    if len(ours) != len(theirs):
+        return "none in the layers that both models have"
     return "none: every head attends most to the same positions, and only the values differ"
 
 

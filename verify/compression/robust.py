@@ -75,7 +75,6 @@ class Prover:
             words = persist(lambda budget: words_that_may_end_in_one(self._doubt(either), LEADS, budget), budget)
         except Undecided as obstacle:
             return replace(found, obstacle=obstacle)
-        # An empty word that is not asked about tells nothing of the others, so `_doubt` leaves it out.
         found.leads = [word for word in words if len(word) <= self.claim.longest]
         horizon = min(either.fidelity.horizon, self.model.fidelity().horizon)
         found.covered = min(self.claim.longest, horizon, len(words[0]) - 1 if words else math.inf)

@@ -6,8 +6,8 @@ errors which cancel are seen to cancel (affine arithmetic; Comba and Stolfi 1993
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,7 +21,9 @@ from starfree.extract.lift.network import Computed, Rearranged, Term
 
 WIDEST = 256  # entries of a cell that gets forms
 SLACK = 1e-9  # of a form's size: it covers our own rounding, in float64
-SOLVER_STEPS = 2_000_000
+MOST_SWITCHES = 8
+SOLVER_BITS = 14
+SOLVER_SECONDS = 1.0
 
 
 class Switch(NamedTuple):
@@ -64,16 +66,10 @@ class Zonotopes(Evaluation):
 
     def _step(self, use: Use, args: list[Cells]) -> Cells:
         found, term = super()._step(use, args), use[0]
-        cells = [
-            found,
-            *(
-                args
-                if isinstance(term, Rearranged)
-                else [arg for arg, t in zip(args, term.args, strict=True) if not t.constant]
-            ),
-        ]
-        small = all(x.centre.dtype.kind == "f" and np.prod(x.centre.shape[:-2]) <= WIDEST for x in cells)
-        if found.radius is None or term.constant or not small:
+        if found.radius is None or term.constant or term.dtype.kind != "f":
+            return found
+        followed = [each for each in (term, *term.args) if not each.constant or isinstance(term, Rearranged)]
+        if any(math.prod(each.cell) > WIDEST or each.dtype.kind != "f" for each in followed):
             return found
         if not all(np.isfinite(x.centre + x.spread).all() for x in (found, *args)):
             return found
@@ -106,7 +102,7 @@ class Zonotopes(Evaluation):
                 for form, arg in zip(forms, term.args, strict=True)
             )
             rounding = 2 * float(np.finfo(term.dtype).eps) * (np.abs(self._flat(found.centre)) + radius)
-            return a + b if op == "Add" else a - b, rounding * (radius > 0) + SLACK * np.abs([a, b]).sum((0, 3))
+            return a + b if op == "Add" else a - b, rounding + SLACK * np.abs([a, b]).sum((0, 3))
         x, r = self._flat(args[moving[0]].centre), self._flat(args[moving[0]].spread)
         if op == "Relu":
             return self._form(inputs[0]) * (x >= r)[:, :, None], radius * (x < r)
@@ -143,7 +139,7 @@ class Zonotopes(Evaluation):
             for k in np.flatnonzero(s.unsure[row])
         ]
         budget.check()
-        return bool(switches) and _solver_confirms(centre, form, switches)
+        return bool(switches) and _solver_confirms(centre, form, switches, budget)
 
 
 @lru_cache(maxsize=256)
@@ -160,22 +156,29 @@ def _matrix(term: Computed, moving: int) -> Floats | None:
     return np.array(columns, np.float64).T
 
 
-def _solver_confirms(centre: float, form: Floats, switches: list[tuple[float, Floats, float, Floats]]) -> bool:
-    """With each unsure ReLU taken exactly, as a case split in linear real arithmetic."""
+def _solver_confirms(
+    centre: float, form: Floats, switches: list[tuple[float, Floats, float, Floats]], budget: Budget
+) -> bool:
+    """With the unsure ReLUs that weigh most taken exactly, as case splits in linear real arithmetic."""
     import z3
 
+    switches = sorted(switches, key=lambda each: -np.abs(form[each[3] != 0]).sum())[:MOST_SWITCHES]
     shared = np.any([(before != 0) | (after != 0) for _, before, _, after in switches], 0)
     symbols = {k: z3.Real(f"e{k}") for k in np.flatnonzero(shared)}
-
-    def value(constant: float, weights: Floats) -> Any:
-        terms = [z3.RealVal(Fraction(weights[k])) * symbol for k, symbol in symbols.items() if weights[k]]
-        return z3.Sum([z3.RealVal(Fraction(constant)), *terms])
-
     solver = z3.SolverFor("QF_LRA")
-    solver.set(rlimit=SOLVER_STEPS)
+    solver.set(timeout=int(1 + 1000 * min(SOLVER_SECONDS, budget.remaining)))
     solver.add([z3.And(symbol >= -1, symbol <= 1) for symbol in symbols.values()])
+
+    def value(constant: float, weights: Floats, size: float) -> Any:
+        """Scaled by a power of two to small integers, on which simplex is quick. A slack takes up what that loses."""
+        scaled = np.append(weights[shared], constant) * 2.0 ** (SOLVER_BITS - math.frexp(size)[1])
+        *whole, offset = map(int, np.rint(scaled))
+        slack, lost = z3.FreshReal(), math.ceil(np.abs(scaled - np.rint(scaled)).sum() * (1 + SLACK))
+        solver.add(slack >= -lost, slack <= lost)
+        return z3.Sum([slack + offset, *(k * e for k, e in zip(whole, symbols.values(), strict=True) if k)])
+
     for before, before_form, after, after_form in switches:
-        x = value(before, before_form)
-        solver.add(value(after, after_form) == z3.If(x > 0, x, 0))
-    solver.add(value(centre - float(np.abs(form[~shared]).sum()), form) <= 0)
+        x = value(before, before_form, size := np.abs(before_form).sum())
+        solver.add(value(after, after_form, size) == z3.If(x > 0, x, 0))
+    solver.add(value(centre - float(np.abs(form[~shared]).sum()), form, np.abs(form).sum()) <= 0)
     return bool(solver.check() == z3.unsat)
