@@ -113,6 +113,13 @@ def test_no_input_is_overwritten(line, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_an_input_that_is_too_large_to_build_is_not_overwritten(monkeypatch):
+    monkeypatch.setattr("starfree.base.limits.STATES", 10)
+    Path("a.re").write_text(text := "(a|b)*a(a|b){8}")
+    assert starfree("verify", "empty", "a.re", "--report", "r.html").code == 3 and Path("r.html").exists()
+    assert refused(starfree("verify", "empty", "a.re", "--report", "a.re")) and Path("a.re").read_text() == text
+
+
 def test_a_missing_description_prints_a_template_that_works(tmp_path):
     model = copy_model("policy", tmp_path, described=False)
     ran = starfree("run", model, "a")

@@ -73,9 +73,10 @@ class Verification:
         self.check_outputs()
 
     def check_outputs(self) -> None:
-        """Against the files that have been read so far."""
+        """Against the files that have been read so far, even if no language came of them."""
+        named = [source.reference for source in self.request.sources if isinstance(source.reference, Path)]
         outputs = self.options.get("certificate"), self.options.get("aiger"), self.options.get("report")
-        check_outputs(outputs, self.request.files)
+        check_outputs(outputs, [*self.request.files, *named, *(path.with_suffix(".toml") for path in named)])
 
     def claim(self, kind: Kind, languages: Sequence[Language]) -> Claim:
         """`languages` are the operands, and then that of `domain`."""

@@ -41,6 +41,8 @@ def _detail(outcome: Outcome) -> str:
         text = outcome.problem.removeprefix(f"{outcome.job.model}: ")
     elif verdict.fails:
         text = verdict.counterexample_text or next((text for _, text in verdict.findings), "")
+    elif verdict.lengths is None and verdict.reasons:
+        text = verdict.reasons[0]
     else:
         text = (
             "proved for " + lengths_in_words(verdict.lengths) + " in exact arithmetic" * (verdict.arithmetic == "real")
