@@ -104,7 +104,7 @@ def html(outcomes: Sequence[Outcome]) -> str:
         else:
             yield from page.verdict_parts(outcome.verdict, outcome.exhibits)
 
-    rows = [
+    rows: list[list[Element | str]] = [
         [e("a", row(outcome)[0], href=f"#check-{number}", class_=outcome.status), *row(outcome)[1:]]
         for number, outcome in enumerate(outcomes)
     ]
