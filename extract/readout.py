@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,35 +12,36 @@ from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.extract.classes import Classes
 from starfree.extract.evaluate import Cells
+from starfree.extract.layer import Layer, in_batches
 from starfree.extract.runner import Runner, read_labels
 from starfree.logic import program as p
-from starfree.logic.simulate import simulate
+from starfree.logic.simulate import trace
 
-SAMPLES = {2: 4, 5: 8, 12: 8, 48: 2}  # words of each length on which a program is compared with onnxruntime
+SAMPLES = {24: 6, 3: 6}  # words of each length on which a program is compared with onnxruntime
 
 
 class Readout:
     """`output` numbers the distinct rows of scores, which `classes` holds."""
 
-    def __init__(self, output: p.Map, classes: Classes, token_ids: Ints, runner: Runner, fidelity: p.Fidelity) -> None:
-        self.runner, about = runner, runner.description
-        self.output, self.classes, self.token_ids, self.about, self.fidelity = (
-            output,
-            classes,
-            token_ids,
-            about,
-            fidelity,
-        )
+    def __init__(self, top: Layer, token_ids: Ints, runner: Runner, fidelity: p.Fidelity) -> None:
+        self.output, self.classes, self.token_ids = top.variable, top.classes, token_ids
+        self.runner, self.about, self.fidelity = runner, runner.description, fidelity
         self.label: p.Variable
-        if about.min_probability is None:
-            # Straight from the last layer's choices, so that engines never see its many rows of scores.
-            table = p.Table(len(output.args), lambda rows: self._labels(output.table(rows)))
-            self.label = p.Map(output.args, table, name="the label")
+        if self.about.min_probability is None:
+            # Straight from the last layer's choices, so that engines never see or store its many rows of scores.
+            table = p.Table(len(self.output.args), in_batches(lambda rows: self._labels(*top.evaluate(rows))))
+            self.label = p.Map(self.output.args, table, name="the label")
         else:
-            allowed = p.Map((output,), p.Table(1, lambda rows: self._allowed(rows[:, 0])))
+            allowed = p.Map((self.output,), p.Table(1, lambda rows: self._allowed(rows[:, 0])))
             self._sets = Classes("the allowed tokens", False)
             barred = p.Map((p.Shift(allowed), p.Letter()), p.Table(2, self._is_barred))
             self.label = p.Gate("not", (p.Since(p.Constant(1), barred),), name="the label")
+
+    @property
+    def label_count(self) -> int:
+        about = self.about
+        binary = (about.accept, about.threshold, about.min_probability) != (None, None, None)
+        return 2 if binary else self.scores(np.zeros(1, np.int64)).centre.size
 
     def scores(self, ids: Ints) -> Cells:
         return self.classes.column(0, ids).map(lambda x: x.reshape(len(ids), -1))
@@ -53,8 +53,10 @@ class Readout:
                 "on some word the output is too close to another label for it to be certain", "Try --max-length."
             )
 
-    def _labels(self, ids: Ints) -> Ints:
-        scores = self.scores(ids)
+    def _labels(self, scores: Cells) -> Ints:
+        scores = scores.map(lambda x: x.reshape(len(x), -1))
+        if scores.centre.dtype.kind == "f" and np.isnan(scores.centre).any():
+            raise Undecided("NaN occurs in the output on some word", "Look for a softmax over a fully masked row.")
         labels, margins = read_labels(scores.centre, self.about)
         # A threshold is compared in the type of the scores, so it may be rounded.
         rounding = abs(self.about.threshold or 0) * 2.0**-10 * (scores.radius is not None)
@@ -78,14 +80,18 @@ class Readout:
 
     def compare(self, program: p.Program, runner: Runner, budget: Budget) -> None:
         """A mismatch is a fault of the lifting, and must never end in a proof."""
-        scored = replace(program, output=self.output)
+        end = -1 if program.read_last else 0
         for words in _sample(program, runner):
-            labels = simulate(program, words, budget)
+            values = trace(program, words, budget)
+            labels = values[program.output][:, end]
             if words.shape[1] > self.fidelity.horizon:
                 continue
             # On one position onnxruntime multiplies another way, so that only the label need agree.
-            plain = self.about.min_probability is None and words.shape[1] + len(program.prefix + program.suffix) > 1
-            ours = self.scores(simulate(scored, words, budget)) if plain else None
+            ours = None
+            if self.about.min_probability is None and words.shape[1] + len(program.prefix + program.suffix) > 1:
+                ours = self.scores(
+                    self.output.table(np.column_stack([values[arg][:, end] for arg in self.output.args]))
+                )
             for k, word in enumerate(map(tuple, words.tolist())):
                 theirs = runner.scores(word)
                 same = theirs is not None and read_labels(theirs[None], self.about)[0][0] == labels[k]
@@ -100,11 +106,14 @@ class Readout:
 
 
 def _sample(program: p.Program, runner: Runner) -> Iterator[Ints]:
-    """Every word of no or one letter, then random ones."""
+    """Random words, the longest first since they fill the tables; then every word of one letter or none."""
     random, letters = np.random.default_rng(0), program.alphabet.size
-    lengths = itertools.takewhile(lambda n: runner.max_length is None or n <= runner.max_length, [0, 1, *SAMPLES])
-    for n in lengths:
-        if n > 1:
-            yield np.array([random.choice(letters, n, p=random.dirichlet(np.ones(letters))) for _ in range(SAMPLES[n])])
-        elif n or runner.frame:
-            yield np.arange(letters * n).reshape(letters**n, n)
+    longest = math.inf if runner.max_length is None else runner.max_length
+    for length, count in SAMPLES.items():
+        odds = random.dirichlet(np.ones(letters), count)
+        if longest > 1:
+            yield np.array([random.choice(letters, int(min(length, longest)), p=each) for each in odds])
+    if longest > 0:
+        yield np.arange(letters)[:, None]
+    if runner.frame:
+        yield np.zeros((1, 0), np.int64)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,9 +12,11 @@ from starfree.automata.alphabet import Alphabet
 from starfree.base.arrays import Ints, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import StartAgain, Undecided
+from starfree.extract.alike import Alike
 from starfree.extract.classes import Classes
 from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation
 from starfree.extract.heads import Head
+from starfree.extract.layer import Layer, in_batches
 from starfree.extract.lift.network import (
     Attended,
     Computed,
@@ -26,6 +28,7 @@ from starfree.extract.lift.network import (
     Positions,
     Term,
     Tokens,
+    terms_below,
 )
 from starfree.extract.readout import Readout
 from starfree.extract.runner import Runner
@@ -35,7 +38,6 @@ from starfree.extract.unused import is_ignored_at
 from starfree.logic import program as p
 from starfree.logic.attention import Window, attend, flat_scores
 
-BATCH = 4096  # rows evaluated at once: more would only leave the cache
 NOISE_ASSUMPTION = "rounding noise is bounded through every layer, taking elementary functions to be within 4 ulp"
 
 
@@ -46,21 +48,6 @@ class Source:
     term: Term
     variables: list[p.Variable]
     cells: Callable[[Ints], Cells]  # from rows of their values
-
-
-@dataclass
-class Layer:
-    """`variable` numbers the values of `terms`: all that later layers read of this one and those before it."""
-
-    terms: list[Term]
-    classes: Classes
-    variable: p.Map
-    heads: dict[str, p.Variable] = field(default_factory=dict)  # the value that each head fetched, by name
-
-    def cells(self, term: Term, ids: Ints) -> Cells:
-        if term.constant:
-            return Evaluation({}).cells(term).map(lambda x: np.broadcast_to(x, (len(ids), *term.cell)))
-        return self.classes.column(self.terms.index(term), ids)
 
 
 class Tabulation:
@@ -81,6 +68,7 @@ class Tabulation:
         network, about = self.network, self.runner.description
         contests = dict.fromkeys(term.contest for term in network.attention)
         self._scorings = {each: Scoring(each, self.fidelity, self.noisy) for each in contests if each.score}
+        self._alike = {contest: Alike(scoring) for contest, scoring in self._scorings.items()}
         frame = [*about.prefix, *about.suffix]
         self.token_ids = np.array([*about.tokens.values(), *frame, self.runner.token_ids[0]])
         prefix, suffix = (
@@ -96,8 +84,7 @@ class Tabulation:
             if depth:
                 sources = [self._picks(t, heads) for t in network.attention if t.depth == depth]
             self.layers.append(self._layer(depth, sources, heads))
-        top = self.layers[-1]
-        self.readout = Readout(top.variable, top.classes, self.token_ids, self.runner, self.fidelity)
+        self.readout = Readout(self.layers[-1], self.token_ids, self.runner, self.fidelity)
         self.program = p.Program(
             self.alphabet,
             self.readout.label,
@@ -116,6 +103,8 @@ class Tabulation:
         # The axis may leave out positions that the graph adds later.
         skipped = [span.start + network.before, network.after - span.start - span.extra][:: -1 if span.flipped else 1]
         first, kind = distinct_rows(term.table.reshape(len(term.table), -1))
+        if len(first) == 1:
+            return Source(term, [], lambda rows: Cells(term.table[np.zeros(len(rows), np.int64)]))
         counters: list[p.Variable] = [p.Position(pattern.head + skipped[0], pattern.period, span.flipped)]
         counters.append(p.Position(pattern.tail + skipped[1], 1, not span.flipped) if pattern.tail else p.Constant(0))
         table = p.Table(2, lambda rows: kind[pattern.position(*np.maximum(rows - skipped, 0).T)], total=True)
@@ -136,22 +125,20 @@ class Tabulation:
     def _layer(self, depth: int, sources: list[Source], heads: dict[str, p.Variable]) -> Layer:
         below, terms = self.layers[-1:], self._frontier(depth)
         name = "the output" if depth == self.network.output.depth else f"layer {depth}"
-        classes = Classes(name, self.noisy)
+        classes, read = Classes(name, self.noisy), set(terms_below(terms, through_attention=False))
 
-        def classify(rows: Ints) -> Ints:
-            given = {t: x for layer in below for t, x in zip(layer.terms, layer.classes[rows[:, 0]], strict=True)}
+        def evaluate(rows: Ints) -> list[Cells]:
+            given = {t: layer.cells(t, rows[:, 0]) for layer in below for t in layer.terms if t in read}
             at = len(below)
             for source in sources:
                 given[source.term] = source.cells(rows[:, at : (at := at + len(source.variables))])
             evaluation = Evaluation(given, self.fidelity, rows=len(rows))
-            return classes.add([evaluation.cells(term) for term in terms], len(rows))
-
-        def in_batches(rows: Ints) -> Ints:
-            return np.concatenate([classify(rows[at : at + BATCH]) for at in range(0, len(rows), BATCH)])
+            return [evaluation.cells(term) for term in terms]
 
         args = (*(layer.variable for layer in below), *(each for source in sources for each in source.variables))
         args = args or (p.Constant(0),)
-        return Layer(terms, classes, p.Map(args, p.Table(len(args), in_batches), name=name), heads)
+        table = p.Table(len(args), in_batches(lambda rows: classes.add(evaluate(rows), len(rows))))
+        return Layer(terms, classes, p.Map(args, table, name=name), evaluate, heads)
 
     def _part(self, layer: Layer, classes: Classes, cells: Callable[[Ints], list[Cells]]) -> p.Map:
         """A variable that tells classes apart only as far as `cells` does."""
@@ -215,7 +202,9 @@ class Tabulation:
             scoring, number, rightmost, guess=guess, retract=retract, shorten=self._shorten, values_of=values_of
         )
         ignored = head.blind_end is not None and is_ignored_at(self.network, term, head.blind_end)
-        return head.variable(query, key, value, ignored, name)
+        variable = head.variable(query, key, value, ignored, name)
+        plain = isinstance(variable, p.Attention) and (variable.query, variable.key) == (query, key)
+        return replace(variable, alike=self._alike[term.contest]) if plain else variable  # type: ignore[call-arg]
 
     def _shorten(self, positions: int, reason: str) -> None:
         self.fidelity.shorten(positions - len(self.program.prefix) - len(self.program.suffix), reason)

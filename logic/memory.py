@@ -54,7 +54,7 @@ class RowMemory(Memory):
         return ids
 
 
-class HeadMemory(RowMemory):
+class Offers:
     """A head, reduced to what decides its choices.
 
     An *offer* is a key with its value. Queries that order the offers alike form a *group*, and `rank[group, offer]`
@@ -65,6 +65,9 @@ class HeadMemory(RowMemory):
         query, key, value, self.default = args
         self.head = head
         (queries, query), (keys, key) = np.unique(query, return_inverse=True), np.unique(key, return_inverse=True)
+        if head.alike:
+            queries, stand_in = np.unique(head.alike(queries, keys, budget), return_inverse=True)
+            query = stand_in[query]
         check_size(0, 8 * len(queries) * len(keys))
         orders, group, ranks = Numbering(), [], []
         for at in range(0, len(queries), block := 1 + (1 << 22) // len(keys)):
@@ -78,7 +81,7 @@ class HeadMemory(RowMemory):
         self.rank, self.value = rank[:, key[first]], value[first]
 
 
-class BestOffers(HeadMemory):
+class BestOffers(Offers, RowMemory):
     """With no window: for each group that may still ask, the rank and value of the best offer so far."""
 
     def __init__(self, head: p.Attention, args: list[Ints], machine: Transducer, budget: Budget) -> None:
@@ -103,7 +106,7 @@ class BestOffers(HeadMemory):
         return self.number(new)[ids], np.where(best == EMPTY, self.default[mark], self.values[best % len(self.values)])
 
 
-class RecentOffers(HeadMemory):
+class RecentOffers(Offers, RowMemory):
     """With a window: its offers, nearest first, less those that a nearer one makes useless to every group."""
 
     def __init__(self, head: p.Attention, args: list[Ints], budget: Budget) -> None:

@@ -19,6 +19,7 @@ import numpy as np
 from starfree.automata.alphabet import Alphabet
 from starfree.base import limits
 from starfree.base.arrays import Bools, Floats, Ints, Numbering, distinct_rows
+from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
 
 NO_LABEL = -1  # of a word that a model cannot run, or on which it yields NaN
@@ -155,6 +156,8 @@ class Attention(Variable):
     near: int = 0  # 0, or 1 for a strict mask
     far: int | None = None
     backwards: bool = False
+    # A short cut for large heads: for each of some queries, one of them that scores each of some keys the same.
+    alike: Callable[[Ints, Ints, Budget], Ints] | None = None
 
     @property
     def inputs(self) -> tuple[Variable, ...]:

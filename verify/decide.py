@@ -14,7 +14,7 @@ from starfree.base.budget import Budget
 from starfree.verify.claim import Claim, Evidence
 from starfree.verify.turns import Task, take_turns
 
-EngineName = Literal["auto", "explicit", "sat", "smt", "search"]
+EngineName = Literal["auto", "explicit", "sat", "smt", "search", "projection"]
 PATIENCE = 8.0  # seconds spent on showing a counterexample to be shortest
 
 
@@ -32,6 +32,7 @@ ENGINES = (
     Entry("explicit", "explicit", "run", 0.0, 1.0),
     Entry("smt", "counts.engine", "run", 0.5, 1.0),
     Entry("search", "search.exhaustive", "run", 0.6, 0.8),
+    Entry("projection", "projection", "run", 0.5, 6.0),
     Entry("sat", "sat.engine", "run", 0.7, 2.0),
     Entry("explicit", "explicit", "run_deepening", 0.9, 0.4),
     Entry("search", "search.hunt", "run", 0.9, 1.0),

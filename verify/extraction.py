@@ -68,16 +68,16 @@ def _prove(language: Language, budget: Budget, max_length: int | None, engine: E
         lengths = lengths_of(min(longest, fidelity.horizon))
         found.append(Extraction(machine, exact, lengths, "explicit", () if exact else (fidelity.reason,)))
 
-    def learn(oracles: Sequence[EngineName], budget: Budget) -> None:
+    def learn(budget: Budget) -> None:
         machine, prover = _learn(language, max_length, oracles, budget)
         found.append(Extraction(machine, True, lengths_of(longest), f"learning and {prover}"))
 
-    oracles = [
-        name for name in ("sat", "search") if engine in ("auto", name) and (name == "sat" or max_length is not None)
-    ]
+    provers: list[EngineName] = ["sat", "projection", "search"] if max_length is not None else ["sat", "projection"]
+    oracles = [name for name in provers if engine in ("auto", name)]
+    oracles += ["sat"] if engine == "projection" else []  # which finds the words that projection cannot
     tasks = [Task("explicit", build)] if engine in ("auto", "explicit") else []
     if oracles and not language.alphabet.propositional:
-        tasks.append(Task("learning", lambda budget: learn(oracles, budget), delay=1.0, share=1.5))  # type: ignore[arg-type]
+        tasks.append(Task("learning", learn, delay=1.0, share=3.0))
     reasons = take_turns(tasks, lambda: bool(found), budget)
     if found:
         return found[0]
@@ -110,6 +110,6 @@ def _learn(
         if evidence.counterexample is None:
             if evidence.settled:
                 return machine, evidence.prover
-            raise evidence.reasons[0]
+            raise next(iter(evidence.reasons), Undecided("the learned automaton could not be proved"))
         if not learner.refine(evidence.counterexample):
             raise Undecided("the model labels a word differently in a batch and alone")

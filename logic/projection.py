@@ -1,0 +1,209 @@
+"""Over-approximate a program one query at a time, for when no automaton of a layer is small enough to build.
+
+A head's memory is large because it must serve every query that may come. For one query it is a single register.
+So, for each group of queries that rank the keys alike, the registers of a layer's heads are explored together with
+a small *context* automaton, which gives exactly the tuples that the layer can produce in each context state. The
+next layer then sees any sequence of those tuples that the context allows. That is the approximation: it forgets how
+the tuples at two positions are related, except through the context. Whatever holds of all its edges holds of all words.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from starfree.automata.moore import Moore, check_size
+from starfree.base.arrays import Ints, Numbering, distinct_rows
+from starfree.base.budget import Budget
+from starfree.base.errors import Undecided
+from starfree.logic import program as p
+from starfree.logic.memory import EMPTY, Offers, Register, attach, memory_of
+from starfree.logic.program_to_moore import POINTWISE
+from starfree.logic.simulate import apply_pointwise
+from starfree.logic.transducer import Transducer, all_words
+
+CHUNK = 1 << 16  # edges handled between two looks at the budget
+OPEN = -2  # a register that the coming move overwrites
+
+
+@dataclass
+class Edges:
+    """Edges between context states, each with a value of every variable that is still needed."""
+
+    source: Ints
+    target: Ints
+    columns: dict[p.Variable, Ints]
+
+    def __getitem__(self, which: Ints | slice) -> Edges:
+        return Edges(self.source[which], self.target[which], {key: x[which] for key, x in self.columns.items()})
+
+    def distinct(self) -> Edges:
+        return self[distinct_rows(np.column_stack([self.source, self.target, *self.columns.values()]))[0]]
+
+
+def possible_labels(program: p.Program, context: Moore, budget: Budget) -> Iterator[tuple[Ints, Ints]]:
+    """Pairs of a context state and a label, in batches. The pair of every word that has a position is among them."""
+    stateful = [each for each in program.variables if not isinstance(each, (*POINTWISE, p.Position))]
+    heads = [each for each in stateful if isinstance(each, p.Attention) and each.far is None]
+    if len(heads) < len(stateful) or not heads or not program.read_last:
+        raise Undecided("projection takes only hard attention without windows, read at the last position")
+    machine, letter, edges, state = _with_context(program, context, budget)
+    uses = Counter([program.output, *(arg for each in program.variables for arg in each.inputs)])
+    waiting = [each for each in program.variables if isinstance(each, POINTWISE)]
+
+    def ready(columns: set[p.Variable]) -> list[p.Variable]:
+        """The position-wise variables that follow from `columns`, which they join."""
+        found = []
+        for each in waiting:
+            if columns.issuperset(each.inputs):
+                columns.add(each)
+                found.append(each)
+        waiting[:] = [each for each in waiting if each not in columns]
+        uses.subtract(arg for each in found for arg in each.inputs)
+        return found
+
+    def computed(part: Edges, variables: list[p.Variable]) -> Edges:
+        for each in variables:
+            args = [part.columns[arg] for arg in each.inputs]
+            if each is program.output and isinstance(each, p.Map):  # too many rows to remember, and each comes once
+                first, back = distinct_rows(rows := np.column_stack(args))
+                part.columns[each] = each.table.compute(rows[first])[back]
+            else:
+                part.columns[each] = apply_pointwise(each, args, part.columns.get(letter, part.source), False)
+        part.columns = {each: values for each, values in part.columns.items() if uses[each]}
+        return part.distinct()
+
+    edges = computed(edges, ready(set(edges.columns)))
+    while True:
+        layer = [head for head in heads if set(edges.columns).issuperset(head.inputs)]
+        layer = [head for head in layer if head.backwards == layer[0].backwards]
+        heads = [head for head in heads if head not in layer]
+        uses.subtract(arg for head in layer for arg in head.inputs)
+        variables = ready({*edges.columns, *layer})
+        parts, held = [], 0
+        for part in _Layer(layer, edges, machine, budget).picks():
+            part = computed(part, variables)
+            if heads:
+                parts.append(part)
+                check_size(held := held + len(part.source))
+            else:
+                ends = machine.final[part.target]
+                yield state[part.target[ends]], part.columns[program.output][ends]
+        if not heads:
+            return
+        columns = {key: np.concatenate([part.columns[key] for part in parts]) for key in parts[0].columns}
+        edges = Edges(
+            *(np.concatenate([getattr(part, end) for part in parts]) for end in ("source", "target")), columns
+        ).distinct()
+
+
+def _with_context(program: p.Program, context: Moore, budget: Budget) -> tuple[Transducer, p.Variable, Edges, Ints]:
+    """Framed words, with the context and every position counter kept exactly. Also each state's context state."""
+    size = program.alphabet.size
+    machine, letter = all_words(size, program.prefix, program.suffix, None), p.Letter()
+    columns: dict[p.Variable, Ints] = {letter: np.arange(machine.mark.max() + 1)}
+    for counter in (each for each in program.variables if isinstance(each, p.Position)):
+        machine = machine.reversed() if counter.backwards else machine
+        machine, value, _ = attach(machine, memory_of(counter, [], machine, budget), budget)
+        columns = {key: values[machine.mark] for key, values in columns.items()} | {counter: value}
+        machine = machine.marked(np.arange(len(value)))
+        machine = machine.reversed() if counter.backwards else machine
+    letters = columns[letter]
+
+    def follow(state: Ints, mark: Ints) -> tuple[Ints, Ints]:
+        return np.where(letters[mark] < size, context.delta[state, np.minimum(letters[mark], size - 1)], state), state
+
+    machine, _, state = attach(machine, Register(follow), budget)
+    return (
+        machine,
+        letter,
+        Edges(machine.source, machine.target, {k: x[machine.mark] for k, x in columns.items()}),
+        state,
+    )
+
+
+def _join(left: Ints, right: Ints) -> tuple[Ints, Ints]:
+    """All pairs of places with equal entries. `right` is sorted."""
+    starts = np.searchsorted(right, left)
+    counts = np.searchsorted(right, left, "right") - starts
+    check_size(0, 64 * int(counts.sum()))
+    owner = np.repeat(np.arange(len(left)), counts)
+    return owner, np.arange(len(owner)) + (starts - np.cumsum(counts) + counts)[owner]
+
+
+class _Layer:
+    """Heads that look the same way. A register holds `rank * values + value` of the best offer so far."""
+
+    def __init__(self, heads: list[p.Attention], edges: Edges, machine: Transducer, budget: Budget) -> None:
+        self.heads, self.budget, backwards = heads, budget, heads[0].backwards
+        self.edges = edges = edges[np.argsort(edges.target if backwards else edges.source, kind="stable")]
+        self.before, self.after = (edges.target, edges.source) if backwards else (edges.source, edges.target)
+        self.starts = np.flatnonzero(machine.final if backwards else machine.initial)
+        self.offers = [Offers(head, [edges.columns[arg] for arg in head.inputs], budget) for head in heads]
+        self.values = 1 + max(int(each.value.max()) for each in self.offers)
+        self.nearest, self.sees_itself = (
+            np.array(flags) for flags in zip(*((h.nearest, not h.near) for h in heads), strict=True)
+        )
+
+    def picks(self) -> Iterator[Edges]:
+        own = np.column_stack([each.rank[each.group, each.offer] for each in self.offers])
+        first, group = distinct_rows(np.column_stack([*(each.group for each in self.offers), own * self.sees_itself]))
+        for number, example in enumerate(first):
+            self.budget.report(f"projecting {self.heads[0].name}: query group {number + 1:,} of {len(first):,}")
+            rank = np.column_stack([each.rank[each.group[example]][each.offer] for each in self.offers]).astype(
+                np.int64
+            )
+            entry = rank * self.values + np.column_stack([each.value[each.offer] for each in self.offers])
+            # An offer that the query's own key beats is as good as none.
+            useless = self.sees_itself & (rank < own[example] + self.nearest)
+            states = self._explore(np.where(useless, EMPTY, entry))
+            asking = np.flatnonzero(group == number)
+            asking = asking[np.argsort(self.edges.columns[self.heads[0].query][asking])]  # so that equal rows meet
+            step = max(1, CHUNK * (1 + int(states[-1, 0])) // len(states))
+            for edges in (asking[at : at + step] for at in range(0, len(asking), step)):
+                owner, state = _join(self.before[edges], states[:, 0])
+                for at in range(0, len(owner), CHUNK):
+                    self.budget.check()
+                    yield self._answer(edges[owner[at : at + CHUNK]], states[state[at : at + CHUNK], 1:], entry)
+
+    def _answer(self, edges: Ints, registers: Ints, entry: Ints) -> Edges:
+        best = np.where(self.sees_itself & (registers == EMPTY), entry[edges], registers)
+        found = self.edges[edges]
+        for head, column in zip(self.heads, best.T, strict=True):
+            found.columns[head] = np.where(column == EMPTY, found.columns[head.default], column % self.values)
+        return found
+
+    def _explore(self, entry: Ints) -> Ints:
+        """The reachable rows of a context state and the registers, sorted by that state.
+
+        Moves with the same ranks overwrite the same registers, so states that differ only there are expanded once.
+        """
+        moves = np.column_stack([self.before, self.after, entry])
+        moves = moves[distinct_rows(moves)[0]]
+        kinds, kind = np.unique(
+            np.column_stack([moves[:, 0], moves[:, 2:] // self.values]), axis=0, return_inverse=True
+        )
+        moves, kind = moves[np.argsort(kind, kind="stable")], np.sort(kind)
+        beats = np.where(kinds[:, 1:] == EMPTY, EMPTY, (kinds[:, 1:] + self.nearest) * self.values)
+        seen, expanded = Numbering(), Numbering()
+        frontier = _new(np.column_stack([self.starts, np.full((len(self.starts), len(self.heads)), EMPTY)]), seen)
+        found = [frontier]
+        while len(frontier):
+            self.budget.check()
+            owner, which = _join(frontier[:, 0], kinds[:, 0])
+            kept = np.where(frontier[owner, 1:] < beats[which], OPEN, frontier[owner, 1:])
+            partial = _new(np.column_stack([which, kept]), expanded)
+            owner, move = _join(partial[:, 0], kind)
+            registers = np.where(partial[owner, 1:] == OPEN, moves[move, 2:], partial[owner, 1:])
+            found.append(frontier := _new(np.column_stack([moves[move, 1], registers]), seen))
+            check_size(len(seen))
+        states = np.concatenate(found)
+        return states[np.argsort(states[:, 0], kind="stable")]
+
+
+def _new(rows: Ints, seen: Numbering) -> Ints:
+    rows = rows[distinct_rows(rows)[0]].astype(np.int64) if len(rows) else rows
+    return rows[seen.add(rows)[1]] if len(rows) else rows
