@@ -141,5 +141,5 @@ def _accuracy(accuracy: Accuracy) -> Iterator[Element]:
 
     yield e("h2", "Accuracy by length")
     yield e("p", accuracy["caption"])
-    rows = zip(accuracy["lengths"], accuracy["errors"], strict=True)
+    rows = [row for row in zip(accuracy["lengths"], accuracy["errors"], strict=True) if row[1][0] is not None]
     yield table(["length", *accuracy["columns"]], ([str(length), *map(cell, errors)] for length, errors in rows))
