@@ -56,7 +56,8 @@ class Alike:
     def _merge(self, queries: Ints, keys: Ints, budget: Budget) -> Ints:
         """By scoring the distinct ones among `queries` outright."""
         distinct, back = np.unique(queries, return_inverse=True)
-        kind, step = np.zeros(len(distinct), np.int64), max(2, SLICE // len(distinct))
+        kind: Ints = np.zeros(len(distinct), np.int64)
+        step = max(2, SLICE // len(distinct))
         for some in (keys[at : at + step] for at in range(0, len(keys), step)):
             budget.check()
             found = [

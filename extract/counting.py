@@ -14,8 +14,9 @@ import numpy as np
 from starfree.base.arrays import Floats, Ints
 from starfree.base.errors import Undecided
 from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation
-from starfree.extract.lift.network import Bias, Mixed, Network, Offsets, Positions, Shares, Tokens
-from starfree.extract.runner import Runner, read_labels
+from starfree.extract.lift.network import Bias, Mixed, Network, Offsets, Positions, Shares, Term, Tokens
+from starfree.extract.readout import certain_labels
+from starfree.extract.runner import Runner
 from starfree.extract.scoring import Scoring
 from starfree.extract.tally import UNDERFLOW, side_of
 from starfree.logic.program import NO_LABEL, Fidelity
@@ -43,19 +44,18 @@ class CountModel:
         self.heads = [term for term in network.attention if isinstance(term, Mixed)]
         if not self.heads or len(self.heads) < len(network.attention):
             raise NotCounting("it has unique hard attention, or none")
-        if self.about.min_probability is not None or any(
-            isinstance(term, Positions | Offsets) and term.pattern.classes > 1 or isinstance(term, Bias)
-            for term in network.terms
-        ):
+        patterns = [term.pattern for term in network.terms if isinstance(term, Positions | Offsets)]
+        biased = any(isinstance(term, Bias) for term in network.terms)
+        if biased or self.about.min_probability is not None or any(each.classes > 1 for each in patterns):
             raise NotCounting("it depends on positions")
         if any(term.weights and (term.depth > 1 or not isinstance(term.weights, Shares)) for term in self.heads):
             raise NotCounting("it has several layers of attention, or rounds its weights")
-        self.tokens = {term: Cells(term.encode(self.ids)) for term in network.terms if isinstance(term, Tokens)}
-        self.tokens |= {
-            term: Cells(np.repeat(term.table, len(self.ids), 0))
-            for term in network.terms
-            if isinstance(term, Positions)  # type: ignore[misc]
-        }
+        self.tokens: dict[Term, Cells] = {}  # the leaves, by token
+        for term in network.terms:
+            if isinstance(term, Tokens):
+                self.tokens[term] = Cells(term.encode(self.ids))
+            elif isinstance(term, Positions):  # which is the same everywhere
+                self.tokens[term] = Cells(np.repeat(term.table, len(self.ids), 0))
         self.pooled = any(term.weights is None for term in self.heads)
         self.scorings = {term: Scoring(term.contest, Fidelity(), True) for term in self.heads if term.weights}
         self.visible: dict[Mixed, int] = {}  # an offset that each attention sees
@@ -70,8 +70,8 @@ class CountModel:
         return 2 if binary else math.prod(self.network.output.cell)
 
     def _scores(self, term: Mixed, scoring: Scoring) -> Cells:
-        evaluation, count = Evaluation(self.tokens), len(self.ids)  # type: ignore[arg-type]
-        ids = [
+        evaluation, count = Evaluation(self.tokens), len(self.ids)
+        queries, keys = [
             scoring.sides[role].add([evaluation.cells(cut) for cut, _ in scoring.cuts[role]], count)
             for role in (QUERY, KEY)
         ]
@@ -83,12 +83,12 @@ class CountModel:
                 raise NotCounting("its mask hides keys from a position that is read")
             if self.visible.setdefault(term, visible[0].at) != visible[0].at:
                 raise NotCounting("its heads have different masks")
-            seen = scoring.scores(*ids, visible[0].at)[0].map(lambda x, head=head: x[head])  # type: ignore[misc]
+            seen = scoring.of_head(head, queries, keys, visible[0].at)[0]
             for region in hidden:  # which the row that is read does not have, but the others must stay finite
-                masked = scoring.scores(*ids, region.at)[0].map(lambda x, head=head: x[head])  # type: ignore[misc]
+                masked = scoring.of_head(head, queries, keys, region.at)[0]
                 if not scoring.keeps_apart(head, seen, masked, UNDERFLOW):
                     raise NotCounting("its mask leaves weight on the keys that it hides")
-        found = scoring.scores(*ids, self.visible[term])[0]
+        found = scoring.scores(queries, keys, self.visible[term])[0]
         if not np.isfinite(found.centre + found.spread).all():
             raise NotCounting("its scores are not finite")
         return found
@@ -102,24 +102,19 @@ class CountModel:
         rows = np.tile(present, count)  # each token that occurs, in each cone
         given = {term: cells.map(lambda x: x[rows]) for term, cells in self.tokens.items()}
         doubt = np.zeros(count, bool)
+
+        def by_cone(term: Term, entries: Ints | slice = slice(None)) -> Cells:
+            return Evaluation(given).cells(term).map(lambda x: x.reshape(count, len(present), -1)[..., entries])
+
         for term in sorted(self.heads, key=lambda term: term.depth):
-            values = (
-                Evaluation(given)
-                .cells(term.value)
-                .map(lambda x, term=term: x.reshape(count, len(present), -1)[..., term.source.ravel()])
-            )  # type: ignore[arg-type,misc]
             with np.errstate(invalid="ignore", over="ignore"):
-                found = _mean_of(values, *self._weights(term, cones), longest, term)
+                found = _mean_of(by_cone(term.value, term.source.ravel()), *self._weights(term, cones), longest, term)
             doubt |= ~np.isfinite(found.centre + found.spread).reshape(count, -1).all(1)
-            given[term] = found.map(np.nan_to_num)  # type: ignore[index]
-        scores = Evaluation(given).cells(self.network.output).map(lambda x: x.reshape(count, len(present), -1))  # type: ignore[arg-type]
+            given[term] = found.map(np.nan_to_num)
+        scores = by_cone(self.network.output)
         doubt |= ~np.isfinite(scores.centre + scores.spread).all((1, 2))
-        scores = scores.map(lambda x: x[:, present.tolist().index(read)])
-        labels, margins = read_labels(scores.centre, self.about)
-        noise = np.sort(scores.spread, 1)[:, -2:].sum(1) + abs(self.about.threshold or 0) * 2.0**-10 * (
-            scores.centre.itemsize < 4
-        )
-        return np.where(doubt | (margins <= noise + abs(self.about.threshold or 0) * 2.0**-23), NO_LABEL, labels)
+        labels, _ = certain_labels(scores.map(lambda x: x[:, present.tolist().index(read)]), self.about)
+        return np.where(doubt, NO_LABEL, labels)
 
     def _weights(self, term: Mixed, cones: Cones) -> tuple[Floats, Floats]:
         """Bounds on the weight of all keys of one token: by cone, query, key and entry of the cell."""
@@ -140,7 +135,7 @@ class CountModel:
                 raise Undecided(f"the {term.contest.node} has scores so close that their tie is not certain")
             else:
                 least = most = 1.0 * (gap == 0)
-                loses = (gap > 0).any(-2)
+                loses = np.asarray((gap > 0).any(-2))
         with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
             low, high = (
                 1 / np.nan_to_num(ratio[:, None, None] * odds, nan=0, posinf=np.inf).sum(-2) * ~loses

@@ -44,7 +44,11 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs, sparse, held = [model.graph], [], [a for function in model.functions for a in function.attribute_proto]
+    graphs, sparse, held = (
+        [model.graph],
+        list[onnx.SparseTensorProto](),
+        [a for function in model.functions for a in function.attribute_proto],
+    )
     for node in all_nodes(model):
         graphs += subgraphs(node)
         held += node.attribute

@@ -76,7 +76,8 @@ class Head:
         scoring, contest = self.scoring, self.scoring.contest
         compared = contest.compared_after_softmax or scoring.sides[KEY].noisy  # with every key that there is
         asked = np.arange(len(scoring.sides[KEY])) if compared else keys
-        rows = {at: self._rows(queries, asked, at) for at in dict.fromkeys(r.at for r in self.visible)}
+        scored = partial(scoring.of_head, self.number, queries, asked)
+        rows = {at: scored(at) for at in dict.fromkeys(r.at for r in self.visible)}
         hidden = list(dict.fromkeys(r.at for r in self.hidden))
         if self.recency:
             found = self.recency.scores((len(queries), len(asked)))
@@ -86,16 +87,13 @@ class Head:
                 )
         else:
             found = rows[region.at][0].centre
-            self._check_mask([each[0] for each in rows.values()], [self._rows(queries, asked, at)[0] for at in hidden])
+            self._check_mask([each[0] for each in rows.values()], [scored(at)[0] for at in hidden])
             self._check_order([each[0] for each in rows.values()], asked)
         if contest.softened:
-            used = [*rows.values(), *(self._rows(queries, asked, at) for at in hidden if self.left and self.right)]
+            used = [*rows.values(), *(scored(at) for at in hidden if self.left and self.right)]
             if not all(np.isfinite(cells.centre).all() for each in used for cells in each):
                 raise Undecided(f"{self.name} takes a softmax of a row with every key masked, which gives NaN")
         return np.asarray(found[:, keys] if compared else found)
-
-    def _rows(self, queries: Ints, keys: Ints, offset: int) -> list[Cells]:
-        return [cells.map(lambda x: x[self.number]) for cells in self.scoring.scores(queries, keys, offset)]
 
     def _check_mask(self, visible: list[Cells], hidden: list[Cells]) -> None:
         if not hidden:

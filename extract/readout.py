@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from starfree.base.arrays import Floats, Ints
+from starfree.base.arrays import Bools, Floats, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.extract.classes import Classes
+from starfree.extract.description import Description
 from starfree.extract.evaluate import Cells
 from starfree.extract.layer import Layer, in_batches
 from starfree.extract.runner import Runner, read_labels
@@ -18,6 +19,15 @@ from starfree.logic import program as p
 from starfree.logic.simulate import trace
 
 SAMPLES = {24: 6, 3: 6}  # words of each length on which a program is compared with onnxruntime
+
+
+def certain_labels(scores: Cells, about: Description) -> tuple[Ints, Floats]:
+    """As `read_labels`, but `NO_LABEL` where scores within the radii could give another label."""
+    labels, margins = read_labels(scores.centre, about)
+    noise = np.sort(scores.spread, 1)[:, -2:].sum(1)
+    if about.threshold and scores.centre.dtype.kind == "f":  # which is rounded to the type of the scores
+        noise += (noise > 0) * abs(about.threshold) * float(np.finfo(scores.centre.dtype).eps)
+    return np.where((noise == 0) | (margins > noise), labels, p.NO_LABEL), margins
 
 
 class Readout:
@@ -46,21 +56,18 @@ class Readout:
     def scores(self, ids: Ints) -> Cells:
         return self.classes.column(0, ids).map(lambda x: x.reshape(len(ids), -1))
 
-    def _note(self, margins: Floats, noise: Floats) -> None:
+    def _note(self, margins: Floats, doubtful: Bools) -> None:
         self.fidelity.note_margin("output", float(margins.min()))
-        if ((noise > 0) & (margins <= noise)).any():
-            raise Undecided(
-                "on some word the output is too close to another label for it to be certain", "Try --max-length."
-            )
+        if doubtful.any():
+            cause = "on some word the output is too close to another label for it to be certain"
+            raise Undecided(cause, "Try --max-length.")
 
     def _labels(self, scores: Cells) -> Ints:
         scores = scores.map(lambda x: x.reshape(len(x), -1))
         if scores.centre.dtype.kind == "f" and np.isnan(scores.centre).any():
             raise Undecided("NaN occurs in the output on some word", "Look for a softmax over a fully masked row.")
-        labels, margins = read_labels(scores.centre, self.about)
-        # A threshold is compared in the type of the scores, so it may be rounded.
-        rounding = abs(self.about.threshold or 0) * 2.0**-10 * (scores.radius is not None)
-        self._note(margins, np.sort(scores.spread, 1)[:, -2:].sum(1) + rounding)
+        labels, margins = certain_labels(scores, self.about)
+        self._note(margins, labels == p.NO_LABEL)
         return labels
 
     def _allowed(self, ids: Ints) -> Ints:
@@ -71,7 +78,8 @@ class Readout:
         if np.isnan(odds).any():
             raise Undecided("the model's probabilities are NaN on some word")
         noise = odds * np.expm1(2 * scores.spread.max(1, keepdims=True) + 1e-5)
-        self._note(np.abs(odds - least), scores.spread[:, scored] if self.runner.gives_probabilities else noise)
+        noise = scores.spread[:, scored] if self.runner.gives_probabilities else noise
+        self._note(np.abs(odds - least), (noise > 0) & (np.abs(odds - least) <= noise))
         return self._sets.add([Cells(odds >= least)], len(ids)) + 1
 
     def _is_barred(self, rows: Ints) -> Ints:

@@ -105,7 +105,7 @@ class Scoring:
         return [r for r in self.regions if r.at not in masked], [r for r in self.regions if r.at in masked]
 
     def keeps_apart(self, head: int, visible: Cells, hidden: Cells, gap: float) -> bool:
-        """Whether every visible score of the head, these and those of earlier calls, is `gap` above every hidden one."""
+        """Whether the head's visible scores, these and all earlier ones, are `gap` above its hidden ones."""
         lowest, highest = self._extremes.get(head, (math.inf, -math.inf))
         lowest = min(
             lowest, float((visible.centre if visible.radius is None else visible.centre - visible.radius).min())
@@ -154,6 +154,9 @@ class Scoring:
                     raise Undecided(f"the {self.contest.node} compares integers too large to follow")
             known[offset] = found
         return known[offset]
+
+    def of_head(self, head: int, queries: Ints, keys: Ints, offset: int) -> list[Cells]:
+        return [cells.map(lambda x: x[head]) for cells in self.scores(queries, keys, offset)]
 
     def latest(self, use: Use) -> Cells:
         """A value that the latest call of `scores` computed."""

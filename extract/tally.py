@@ -51,10 +51,9 @@ class RoundedHead(p.Counting):
 
     def _weights(self, low: Floats, high: Floats, noting: bool = False) -> tuple[Array, Bools]:
         """The weight of a share that lies between `low` and `high`, and whether that is certain."""
-        kind, roles = (
-            self.shares.dtype,
-            tuple(KEY if k == self.term.contest.key else QUERY for k in self.shares.varying),
-        )
+        kind = self.shares.dtype
+        roles = tuple(KEY if k == self.term.contest.key else QUERY for k in self.shares.varying)
+        # The interval must end at `high` exactly, for a share may sit on a rounding boundary and never pass it.
         top = high.astype(kind)
         centre = np.minimum(((low + top) / 2).astype(kind), top)
         centre = np.where(2.0 * centre - top > low.astype(kind), np.nextafter(centre, kind.type(0)), centre)
@@ -70,14 +69,14 @@ class RoundedHead(p.Counting):
 
     def _vanishes(self, high: Floats) -> Bools:
         weight, certain = self._weights(np.zeros(len(high)), high)
-        return certain & (weight == 0)
+        return np.asarray(certain & (weight == 0))
 
     def scores(self, queries: Ints, keys: Ints) -> Floats:
-        seen = self.scoring.scores(queries, keys, self.visible[0].at)[0].map(lambda x: x[self.number])
-        if seen.radius is not None and seen.radius.any() or not np.isfinite(seen.centre).all():
+        seen = self.scoring.of_head(self.number, queries, keys, self.visible[0].at)[0]
+        if seen.spread.any() or not np.isfinite(seen.centre).all():
             raise Undecided(f"the scores of {self.name} are not exact and finite", "Round them, as `discretise` does.")
         for region in self.hidden:
-            masked = self.scoring.scores(queries, keys, region.at)[0].map(lambda x: x[self.number])
+            masked = self.scoring.of_head(self.number, queries, keys, region.at)[0]
             if not self.scoring.keeps_apart(self.number, seen, masked, UNDERFLOW):
                 raise Undecided(f"the mask of {self.name} leaves some weight on the keys that it hides", REMEDY)
         return seen.centre.astype(np.float64)
@@ -90,7 +89,7 @@ class RoundedHead(p.Counting):
         gap = scores - np.where(counts > 0, scores, -np.inf).max(1, keepdims=True)
         odds = np.exp(np.clip(gap, -700, 700) if self.shares.kind == "softmax" else 700 * np.sign(gap))
         tops, total = (counts * (gap == 0)).sum(1, keepdims=True), (counts * odds).sum(1, keepdims=True)
-        error = (counts.sum(1, keepdims=True) + 16 + 2 * min(np.ptp(scores), UNDERFLOW)) * self.unit
+        error = (counts.sum(1, keepdims=True) + 16 + 2 * min(float(np.ptp(scores)), UNDERFLOW)) * self.unit
         share = odds / (total + odds * (gap > 0))
         low, high = share * (1 - error), share * (1 + error) + 1e-37
         # The top keys add exactly 1 each, so their share is never above 1 / tops, and is that if they are alone.
@@ -121,7 +120,7 @@ class RoundedHead(p.Counting):
         weights = np.zeros(counts.shape)
         if counted.any():
             first, back = distinct_rows(pairs := np.column_stack([low[counted], high[counted]]))
-            weight, certain = self._weights(*pairs[first].T, noting=True)
+            weight, certain = self._weights(pairs[first, 0], pairs[first, 1], noting=True)
             if len(doubtful := np.nonzero(counted)[0][~certain[back]]):
                 self.reach = min(self.reach, int(counts[doubtful].sum(1).min()) - 1)
                 why = f"past {self.reach:,} positions, the order of a sum may decide how {self.name} rounds a weight"

@@ -51,7 +51,7 @@ class Counters:
                 counts[:, sink] += counts[:, counter] * spent[:, counter]
                 counts[:, counter] *= ~spent[:, counter]
             counts = self.rule.saturated(np.broadcast_to(scores, counts.shape), counts)
-            rows[:, part.stop] |= spent.all(1)[back]
+            rows[:, part.stop] |= spent[back].all(1)
             rows[:, part] = counts[back] * (1 - rows[:, part.stop, None])
         return rows
 

@@ -40,6 +40,11 @@ class Edges:
     def __getitem__(self, which: Ints | slice) -> Edges:
         return Edges(self.source[which], self.target[which], {key: x[which] for key, x in self.columns.items()})
 
+    @staticmethod
+    def joined(parts: list[Edges]) -> Edges:
+        columns = {key: np.concatenate([part.columns[key] for part in parts]) for key in parts[0].columns}
+        return Edges(np.concatenate([x.source for x in parts]), np.concatenate([x.target for x in parts]), columns)
+
     def distinct(self) -> Edges:
         return self[distinct_rows(np.column_stack([self.source, self.target, *self.columns.values()]))[0]]
 
@@ -56,7 +61,7 @@ def possible_labels(program: p.Program, context: Moore, budget: Budget) -> Itera
 
     def ready(columns: set[p.Variable]) -> list[p.Variable]:
         """The position-wise variables that follow from `columns`, which they join."""
-        found = []
+        found: list[p.Variable] = []
         for each in waiting:
             if columns.issuperset(each.inputs):
                 columns.add(each)
@@ -94,10 +99,7 @@ def possible_labels(program: p.Program, context: Moore, budget: Budget) -> Itera
                 yield state[part.target[ends]], part.columns[program.output][ends]
         if not heads:
             return
-        columns = {key: np.concatenate([part.columns[key] for part in parts]) for key in parts[0].columns}
-        edges = Edges(
-            *(np.concatenate([getattr(part, end) for part in parts]) for end in ("source", "target")), columns
-        ).distinct()
+        edges = Edges.joined(parts).distinct()
 
 
 def _with_context(program: p.Program, context: Moore, budget: Budget) -> tuple[Transducer, p.Variable, Edges, Ints]:

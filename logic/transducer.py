@@ -120,7 +120,7 @@ def determinise(
         start = np.unique(machine.target[steps[machine.mark[steps] == value]])
 
     subsets = [start.astype(np.int32).tobytes()]
-    numbers, delta, found, held = {subsets[0]: 0}, [], [], 0
+    numbers, delta, found, held = {subsets[0]: 0}, [], list[int](), 0
     while batch := subsets[len(found) : len(found) + 512]:
         members = np.frombuffer(b"".join(batch), np.int32)
         owner = np.repeat(np.arange(len(batch)), [len(subset) // 4 for subset in batch])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from starfree.automata.alphabet import Word
 from starfree.base.arrays import Ints
 from starfree.extract.counting import Cones, CountModel
 from starfree.logic.program import NO_LABEL
@@ -41,22 +42,34 @@ def certain_cone(models: Sequence[CountModel], reads: Sequence[int], counts: lis
         ]
         return np.array(found).T
 
-    def widest(chains: list[Chain]) -> Chain | None:
+    def widest(chains: list[Chain], longest: float) -> Chain | None:
         certain = (labels(chains, longest) != NO_LABEL).all(1)
         return chains[certain.argmax()] if certain.any() else None
 
     # A cone that also holds on much longer words need not be found again for them.
-    point, asked = [(ratio, ratio) for ratio in ratios], longest
-    for longest in sorted({max(asked, 1 << 13), 16 * asked, asked}, reverse=True):  # noqa: B020
-        if chain := widest([[_stretched(ratio, by) for ratio in ratios] for by in STRETCHES[:-6]]):
-            break
-    if (chain := chain or widest([*([_stretched(r, by) for r in ratios] for by in STRETCHES[-6:]), point])) is None:
+    chains = [*([_stretched(ratio, by) for ratio in ratios] for by in STRETCHES), [(ratio, ratio) for ratio in ratios]]
+    hopes = sorted({max(longest, 1 << 13), 16 * longest} - {longest}, reverse=True)
+    longest = next((length for length in hopes if widest(chains[:-7], length)), longest)
+    if (chain := widest(chains, longest)) is None:
         return None
     for link, side in itertools.product(reversed(range(len(chain))), (0, 1)):
         ends = [_stretched(ratios[link], by)[side] for by in STRETCHES]
         wider = [(min(end, chain[link][0]), max(end, chain[link][1])) for end in ends]
-        chain = widest([[*chain[:link], bounds, *chain[link + 1 :]] for bounds in dict.fromkeys(wider)]) or chain
+        chain = widest([[*chain[:link], ends, *chain[link + 1 :]] for ends in dict.fromkeys(wider)], longest) or chain
     return Cone(order, chain, longest, labels([chain], longest)[0].tolist())
+
+
+def label_at(model: CountModel, word: Word, letters: int, longest: float) -> int:
+    """The label of this one word by its counts, or `NO_LABEL` if that is in doubt."""
+    order = sorted(set(word), key=word.count, reverse=True)
+    ratios = [Fraction(after, before) for before, after in itertools.pairwise([*map(word.count, order), 1])]
+    tokens = [
+        *range(letters, letters + len(model.about.prefix)),
+        *word,
+        *range(letters + len(model.about.prefix), len(model.ids)),
+    ]
+    cones = _cones(model, letters, order, [[(ratio, ratio) for ratio in ratios]])
+    return int(model.labels(cones, tokens[-1 if model.network.read_last else 0], longest + len(model.ids))[0])
 
 
 def _stretched(ratio: Fraction, by: float) -> tuple[Fraction, Fraction]:

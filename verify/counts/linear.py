@@ -41,7 +41,7 @@ class Scaled:
     def __mul__(self, other: object) -> Scaled | Fraction:
         return Scaled(self.term * _real(other), self.unit) if other else Fraction(0)
 
-    def __sub__(self, other: Any) -> Scaled:
+    def __sub__(self, other: Any) -> Any:
         return self + other * -1
 
     def __rsub__(self, other: Any) -> Any:
@@ -116,7 +116,7 @@ class LinearModel:
         if isinstance(term, Fixed):
             return _exactly(term.value)
         if term in self.model.tokens:
-            return _exactly(self.model.tokens[term].centre[key if roles == (KEY,) else query])  # type: ignore[index]
+            return _exactly(self.model.tokens[term].centre[key if roles == (KEY,) else query])
         if isinstance(term, Mixed):
             return self._mix(term)
         if isinstance(term, Offsets):  # the diagonal is always seen
@@ -184,7 +184,7 @@ def _apply(term: Computed, args: list[Array]) -> Any:
         a, b = (x.T if given.get(flag) else x for x, flag in zip(args, ("transA", "transB"), strict=False))
         return a @ b * Fraction(given.get("alpha", 1)) + sum(c * Fraction(given.get("beta", 1)) for c in args[2:])
     if op == "Gather":
-        return args[0].take(args[1].astype(np.int64), given.get("axis", 0))
+        return args[0].take(np.array(args[1], np.int64), given.get("axis", 0))
     if op == "Where":
         return np.where(np.frompyfunc(_number, 1, 1)(args[0]).astype(bool), *args[1:])
     if op in ("Relu", "Neg", "Round"):

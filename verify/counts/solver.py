@@ -23,7 +23,7 @@ from starfree.base.errors import LimitReached, Undecided
 from starfree.extract.counting import CountModel
 from starfree.logic.program import NO_LABEL
 from starfree.verify.claim import Evidence
-from starfree.verify.counts.cones import certain_cone
+from starfree.verify.counts.cones import certain_cone, label_at
 from starfree.verify.counts.linear import LinearModel, NotLinear
 from starfree.verify.counts.parikh import Parikh
 
@@ -111,6 +111,7 @@ class CountSolver:
 
     def run(self) -> None:
         evidence, claim = self.evidence, self.claim
+        self._compare()
         if claim.shortest == 0 and self._fails_on_empty_word():
             return
         proved = 0.0
@@ -139,17 +140,21 @@ class CountSolver:
                 "Bound the claim with --max-length." + " Or ask with --arithmetic real." * (not self.real),
             )
 
+    def _compare(self) -> None:
+        """A mismatch with onnxruntime is a fault of the lifting, and must never end in a proof."""
+        random, alphabet = np.random.default_rng(0), self.claim.alphabet
+        for length, (k, model) in itertools.product((1, 2, 3, 5, 9, 24), self.models.items()):
+            word = tuple(random.integers(alphabet.size, size=length).tolist())
+            if label_at(model, word, alphabet.size, length) not in (NO_LABEL, self.claim.languages[k].label(word)):
+                raise Undecided(f"the lifted model and onnxruntime differ on the word {alphabet.show(word)}")
+
     def _horizon(self, model: CountModel) -> float:
         return model.network.horizon - (len(model.ids) - self.claim.alphabet.size)
 
     def _fails_on_empty_word(self) -> bool:
         labels, size = {k: self.claim.languages[k].label(()) for k in self.models}, self.claim.alphabet.size
         if self.real:
-            models = list(self.models.values())
-            cone = certain_cone(
-                models, [len(m.ids) - 1 if m.network.read_last else size for m in models], [0] * size, 0
-            )
-            labels = dict(zip(self.models, cone.labels if cone else [NO_LABEL] * len(models), strict=True))
+            labels = {k: label_at(model, (), size, 0) for k, model in self.models.items()}
         if NO_LABEL in labels.values() or (self._violating(labels)[0] and not self.evidence.refute((), NAME)):
             raise Undecided("the label of the empty word is in doubt")
         if self.evidence.counterexample != ():

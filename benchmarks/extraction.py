@@ -1,0 +1,99 @@
+"""File to minimal DFA, proved, against AALpy's unproved one: Kearns-Vazirani with its random W-method oracle."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import random
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.minimisation import equivalent
+from starfree.automata.moore import Moore
+from starfree.base.budget import Budget
+from starfree.base.errors import OutOfTime
+from starfree.extract import kernel
+from starfree.extract.lift import prove
+from starfree.extract.model import Model, load_model
+from starfree.verify.extraction import extract_exactly
+
+FOLDER = Path(__file__).parent / "models"
+
+
+def ours(path: Path) -> tuple[Moore, float]:
+    """From the file, with nothing kept from earlier models."""
+    for cached in (*vars(kernel).values(), *vars(prove).values()):
+        getattr(cached, "cache_clear", lambda: None)()
+    start = time.process_time()
+    return extract_exactly(load_model(path), Budget.of(300)).machine, time.process_time() - start
+
+
+def theirs(path: Path, seconds: float) -> tuple[Moore | None, float]:
+    """With AALpy's default settings, on the same onnxruntime session. Repeated words are run once."""
+    from aalpy.base import SUL
+    from aalpy.learning_algs import run_KV
+    from aalpy.oracles import RandomWMethodEqOracle
+
+    start, budget = time.process_time(), Budget.of(seconds)
+    model: Model = load_model(path)
+    known: dict[tuple[int, ...], int] = {} if model.judges_empty else {(): 0}
+
+    class Teacher(SUL):  # type: ignore[misc]
+        def pre(self) -> None:
+            self.word: tuple[int, ...] = ()
+
+        def post(self) -> None:
+            budget.check()
+
+        def step(self, letter: int | None) -> int:
+            self.word += () if letter is None else (letter,)
+            if self.word not in known:
+                known[self.word] = model.label(self.word)
+            return known[self.word]
+
+    random.seed(0)
+    letters, teacher = list(range(model.alphabet.size)), Teacher()
+    try:
+        learned: Any = run_KV(letters, teacher, RandomWMethodEqOracle(letters, teacher), "moore", print_level=0)
+    except OutOfTime:
+        return None, time.process_time() - start
+    states = sorted(learned.states, key=lambda state: state is not learned.initial_state)
+    delta = np.array([[states.index(state.transitions[letter]) for letter in letters] for state in states])
+    labels = np.array([state.output for state in states])
+    return Moore(model.alphabet.symbols, delta, labels), time.process_time() - start
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=FOLDER)
+    parser.add_argument("--seconds", type=float, default=60, help="AALpy's time for one model")
+    given = parser.parse_args(argv)
+    paths = sorted(given.folder.glob("*.onnx"))
+    if not (peer := importlib.util.find_spec("aalpy")):
+        print("AALpy is not installed, so it is left out.\n")
+    ours(paths[0])  # for the imports
+    print("| Model | States | starfree, CPU s | AALpy, CPU s | AALpy's automaton |\n|---|---:|---:|---:|---|")
+    times, ratios, wrong = [], [], 0
+    for path in paths:
+        machine, seconds = ours(path)
+        times.append(seconds)
+        cells = "|"
+        if peer:
+            learned, other = theirs(path, given.seconds)
+            right = learned is not None and equivalent(machine, learned)
+            ratios.append(other / seconds)
+            wrong += learned is not None and not right
+            cells = f"{other:.2f} | {'timed out' if learned is None else 'right' if right else f'wrong ({learned.states} states)'}"
+        print(f"| {path.stem} | {machine.states} | {seconds:.3f} | {cells} |", flush=True)
+    print(f"\nMedian for starfree: {statistics.median(times):.3f} s.")
+    if peer:
+        print(f"AALpy takes {statistics.geometric_mean(ratios):.1f} times as long (geometric mean).", end=" ")
+        print(f"It is wrong on {wrong} of {len(paths)}.")
+
+
+if __name__ == "__main__":
+    main()
