@@ -87,7 +87,8 @@ def main(argv: list[str] | None = None) -> None:
             right = learned is not None and equivalent(machine, learned)
             ratios.append(other / seconds)
             wrong += learned is not None and not right
-            cells = f"{other:.2f} | {'timed out' if learned is None else 'right' if right else f'wrong ({learned.states} states)'}"
+            outcome = "timed out" if learned is None else "right" if right else f"wrong ({learned.states} states)"
+            cells = f"{other:.2f} | {outcome}"
         print(f"| {path.stem} | {machine.states} | {seconds:.3f} | {cells} |", flush=True)
     print(f"\nMedian for starfree: {statistics.median(times):.3f} s.")
     if peer:

@@ -105,8 +105,8 @@ def main(argv: list[str] | None = None) -> None:
         for size in (Size(**{name: step}) for step in steps):
             found, cost = isolated(partial(extract, size, given.seconds))
             cells = f"{found[0]:,} | {found[1]:,}" if found else "gave up |"
-            row = f"{getattr(size, name)} | 1e{size.textbook_bound:.0f} | {cells} | {cost.seconds:.2f} | {cost.megabytes:,.0f}"
-            print(f"| {name} | {row} |", flush=True)
+            row = f"{name} | {getattr(size, name)} | 1e{size.textbook_bound:.0f} | {cells}"
+            print(f"| {row} | {cost.seconds:.2f} | {cost.megabytes:,.0f} |", flush=True)
             if not found:
                 break
             reached[name].append((size, found[0]))

@@ -184,9 +184,9 @@ def _apply(term: Computed, args: list[Array]) -> Any:
         a, b = (x.T if given.get(flag) else x for x, flag in zip(args, ("transA", "transB"), strict=False))
         return a @ b * Fraction(given.get("alpha", 1)) + sum(c * Fraction(given.get("beta", 1)) for c in args[2:])
     if op == "Gather":
-        return args[0].take(np.array(args[1], np.int64), given.get("axis", 0))
+        return args[0].take(np.asarray(args[1]).astype(np.int64), given.get("axis", 0))
     if op == "Where":
-        return np.where(np.frompyfunc(_number, 1, 1)(args[0]).astype(bool), *args[1:])
+        return np.where(np.asarray(np.frompyfunc(_number, 1, 1)(args[0]), bool), *args[1:])
     if op in ("Relu", "Neg", "Round"):
         return np.frompyfunc({"Relu": _relu, "Neg": lambda x: x * -1, "Round": lambda x: round(_number(x))}[op], 1, 1)(
             args[0]
