@@ -17,7 +17,7 @@ from starfree.extract.edit.quantise import able_to_hold, narrowed, rounded
 from starfree.extract.edit.remove import silenced, without_units
 from starfree.extract.edit.size import size_of, tidied
 from starfree.extract.model import Model, load_model
-from starfree.extract.runner import read_labels
+from starfree.extract.runner import Runner, read_labels
 from starfree.verify.claim import Claim
 from starfree.verify.compression.compress import METHODS, compress
 from starfree.verify.compression.judge import Judge
@@ -118,6 +118,8 @@ def test_compress_writes_a_smaller_equal_model(tmp_path):
     assert found.factor >= 8 and found.finished and out.stat().st_size < SMALL.stat().st_size
     assert found.factor == size_of(before.proto).bits / size_of(after.proto).bits
     assert all(before.label(word) == after.label(word) for word in [*words(before, 8), (1, 0) * 150])
+    deployed = Runner(after.proto, after.description, "deployed", optimised=True)
+    assert all(before.label(word) == deployed.label(word) for word in words(before, 8))
 
 
 def test_known_words_alone_never_accept_an_edit():

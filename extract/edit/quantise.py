@@ -1,4 +1,8 @@
-"""Store weights as narrow integers behind DequantizeLinear, with one scale and zero point for each tensor."""
+"""Store weights as narrow integers, with one scale and zero point for each tensor.
+
+They are widened by Cast, Sub and Mul, which optimisers fold back into the very same weights. DequantizeLinear would
+be fused with a MatMul into an integer kernel, which gave other labels on most words of the models that we tried.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +18,8 @@ from starfree.base.budget import Budget
 from starfree.extract.edit.graph import NotApplicable, Rewrite, plain
 from starfree.extract.edit.parts import Linear, Traces
 
-# The widths, each with its type and the first opset whose DequantizeLinear takes it.
-WIDTHS = {16: ("UINT16", 21), 8: ("UINT8", 13), 4: ("UINT4", 21), 2: ("UINT2", 25)}
+# The widths, each with its type and the first opset whose Cast takes it.
+WIDTHS = {16: ("UINT16", 9), 8: ("UINT8", 9), 4: ("UINT4", 21), 2: ("UINT2", 25)}
 CLIPPING = (1.0, 0.85, 0.7, 0.55)  # shares of a tensor's range that are tried as the range of the grid
 DAMPING = 0.01
 
@@ -79,7 +83,7 @@ def narrowed(proto: onnx.ModelProto, weights: Mapping[str, Rounded]) -> onnx.Mod
             onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, WIDTHS[bits][0])),
         )
         real = onnx.helper.tensor_dtype_to_np_dtype(stored.data_type)
-        operands = edit.constant(codes.astype(np.uint16), kind), edit.constant(scale, real), edit.constant(zero, kind)
+        wide = edit.op("Cast", edit.constant(codes.astype(np.uint16), kind), to=stored.data_type)
+        edit.rename(edit.op("Mul", edit.op("Sub", wide, edit.constant(zero, real)), edit.constant(scale, real)), name)
         stored.name = edit.fresh()  # which nothing reads, so it is dropped
-        edit.rename(edit.op("DequantizeLinear", *operands), name)
     return edit.finish()

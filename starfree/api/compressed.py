@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from starfree.extract.model import Model
 
 FORMATS: dict[str, Literal["json", "dot", "att"]] = {".json": "json", ".dot": "dot", ".att": "att"}
-LEAST_SECONDS = 10.0  # for each finding, unless the verdict itself took longer
+LEAST_SECONDS = 10.0  # for each finding, or more if a proof was slow
 LENGTHS = 64  # at which shares of words are counted
 SHOWN_STATES = 1000  # a larger automaton is left out of the JSON
 SHOWN_REGEX = 100  # characters
@@ -60,7 +60,8 @@ def verify_compression(
     claim = job.claim("equiv", [before, after, *others[len(specs) :]])
     verdict = job.judge(claim)
 
-    account = _Account(claim, job.request.budget, max(LEAST_SECONDS, 3 * (time.monotonic() - job.began)))
+    patience = max(LEAST_SECONDS, 3 * (time.monotonic() - job.began) * verdict.holds)
+    account = _Account(claim, job.request.budget, patience)
     if verdict.counterexample is not None:
         word, target = claim.alphabet.encode(verdict.counterexample), others[0] if specs else None
         account.attempt("first change", lambda budget: account.first_choice(before, after, word, budget))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -95,6 +96,22 @@ class Judge:
         except InputError:
             return False
 
+    def survives_optimisation(self, proto: onnx.ModelProto, budget: Budget) -> bool:
+        """Whether the known words keep their labels as users deploy it too, wherever those of the original do."""
+        try:
+            runner = Runner(proto, self.original.description, "the edited model", optimised=True)
+        except InputError:
+            return False
+        for word, label in self.known:
+            budget.check()
+            if runner.label(word) != label and self._deployed.label(word) == label:
+                return False
+        return True
+
+    @cached_property
+    def _deployed(self) -> Runner:
+        return Runner(self.original.proto, self.original.description, self.original.name, optimised=True)
+
     def decide(self, model: Model, budget: Budget, patient: bool = False) -> Evidence:
         """Unless `patient`, an edit that takes far longer to prove than the others is left undecided."""
         began = time.monotonic()
@@ -115,7 +132,7 @@ class Judge:
         return Model(proto, self.original.description, "the edited model")
 
     def proves(self, proto: onnx.ModelProto, budget: Budget) -> bool:
-        return is_proof(self.decide(self.model(proto), budget))
+        return self.survives_optimisation(proto, budget) and is_proof(self.decide(self.model(proto), budget))
 
 
 def is_proof(evidence: Evidence) -> bool:

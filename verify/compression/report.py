@@ -19,6 +19,7 @@ from starfree.extract.attention_maps import attention_maps
 from starfree.extract.graph import all_nodes
 from starfree.extract.model import Model
 from starfree.extract.runner import read_labels
+from starfree.extract.session import RuntimeFault
 from starfree.logic.language import Language
 from starfree.logic.program import NO_LABEL
 from starfree.logic.program_to_moore import program_to_moore
@@ -85,7 +86,10 @@ def _within(machine: Moore, longest: float) -> Bools:
 
 def first_different_choice(before: Model, after: Model, word: Word, budget: Budget) -> str:
     """Heads are matched by layer and number. In the last layer, only the position that is read counts."""
-    ours, theirs = (attention_maps(model, word, budget) for model in (before, after))
+    try:
+        ours, theirs = (attention_maps(model, word, budget) for model in (before, after))
+    except RuntimeFault as fault:
+        raise Undecided(str(fault)) from None
     layers = [[each.name.partition(", head")[0] for each in maps] for maps in (ours, theirs)]
     about = before.description
     tokens = [*(f"token {k}" for k in about.prefix), *(before.alphabet.show((letter,)) for letter in word)]

@@ -15,8 +15,8 @@ from starfree.base.arrays import Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, Undecided
 from starfree.extract.edit.graph import Graph
-from starfree.extract.lift.network import Fixed
-from starfree.extract.lift.walk import lift
+from starfree.extract.lift.network import Fixed, Network
+from starfree.extract.lift.walk import NotLifted, lift
 from starfree.extract.model import Model
 from starfree.extract.runner import Runner
 from starfree.logic import program as p
@@ -65,12 +65,10 @@ class Prover:
         found = Robustness(epsilon)
         try:
             budget.report(f"bounding every change of at most {epsilon:g}")
-            network = lift(self._runner, budget, dict.fromkeys(self.graph.weights, epsilon))
-            if sum(isinstance(term, Fixed) and term.radius > 0 for term in network.terms) < len(self.graph.weights):
-                raise Undecided("some weights are used in a way that their changes cannot be followed")
             self._machines = self._machines or [
                 extract_exactly(each, budget, self.claim.max_length).machine for each in self.claim.languages
             ]
+            network = self._lift(epsilon, budget)
             either = Either(network, self._runner, self.model.alphabet, budget)
             words = persist(lambda budget: words_that_may_end_in_one(self._doubt(either), LEADS, budget), budget)
         except Undecided as obstacle:
@@ -84,6 +82,16 @@ class Prover:
         elif found.covered < self.claim.longest:
             found.obstacle = Undecided(either.fidelity.reason, "Bound the claim with --max-length.")
         return found
+
+    def _lift(self, epsilon: float, budget: Budget) -> Network:
+        self.model.program(budget)  # which has been compared with onnxruntime, as a program with guesses cannot be
+        try:
+            network = lift(self._runner, budget, dict.fromkeys(self.graph.weights, epsilon))
+        except NotLifted as refusal:
+            raise Undecided(f"changes to some weights cannot be followed: {refusal.obstacles[0]}") from None
+        if sum(isinstance(term, Fixed) and term.radius > 0 for term in network.terms) < len(self.graph.weights):
+            raise Undecided("changes to some weights cannot be followed")
+        return network
 
     def _doubt(self, either: Either) -> p.Program:
         """Its output, at the last position, is 1 if the word is asked about and may get another label than it has."""
