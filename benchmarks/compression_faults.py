@@ -3,7 +3,7 @@
 Usage: python -m benchmarks.compression_faults [MODELS]
 
 A file `NAME__HOW.onnx` in the folder is a compressed copy of `NAME.onnx`. Both methods start from loaded models,
-and get the same CPU time: as much as starfree took to reach a counterexample, and at least `--floor` seconds.
+and get the same CPU time: as much as starfree took to reach a counterexample.
 """
 
 from __future__ import annotations
@@ -20,11 +20,12 @@ from starfree.verify.claim import Claim
 from starfree.verify.decide import decide
 
 LONGEST = 64
+TRIALS = 5  # of random testing, where there is a fault to find
 
 
-def random_testing(original: Model, compressed: Model, seconds: float) -> tuple[int, bool]:
+def random_testing(original: Model, compressed: Model, seconds: float, seed: int) -> tuple[int, bool]:
     """How many uniform words, of 1 to 64 letters, were tried, and whether the last of them differs."""
-    random, tried, end = np.random.default_rng(0), 0, time.process_time() + seconds
+    random, tried, end = np.random.default_rng(seed), 0, time.process_time() + seconds
     longest = min(LONGEST, original.max_length or LONGEST)
     while time.process_time() < end:
         word = tuple(random.integers(original.alphabet.size, size=random.integers(1, longest + 1)).tolist())
@@ -38,11 +39,12 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="?", type=Path, default=Path(__file__).parents[1] / "tests/data/models")
     parser.add_argument("--timeout", type=float, default=20.0, help="seconds for each pair")
-    parser.add_argument("--floor", type=float, default=0.0, help="the least seconds for random testing")
     args = parser.parse_args(argv)
 
-    print("| Compressed model | starfree | CPU s | Random words | Their result |\n|---|---|---|---|---|")
-    ours = theirs = 0
+    print(
+        "| Compressed model | starfree | CPU s | Random words in a trial | Trials that found a fault |\n|---|---|---|---|---|"
+    )
+    ours, theirs = 0, 0.0
     for path in sorted(args.models.glob("*__*.onnx")):
         if not (source := path.with_name(f"{path.stem.partition('__')[0]}.onnx")).exists():
             continue
@@ -51,14 +53,14 @@ def main(argv: list[str] | None = None) -> None:
         began = time.process_time()
         evidence = decide(Claim("equiv", (original, compressed)), Budget.of(args.timeout), patience=0)
         seconds, word = time.process_time() - began, evidence.counterexample
-        tried, found = random_testing(original, compressed, max(seconds, args.floor))
+        trials = [random_testing(original, compressed, seconds, k) for k in range(1 if word is None else TRIALS)]
+        tried, found = (sum(column) for column in zip(*trials, strict=True))
         assert not (found and word is None and evidence.settled), f"random words refute the proof for {path}"
         verdict = f"fault, {len(word)} letters" if word is not None else "proved" if evidence.settled else "unknown"
-        print(
-            f"| {path.stem} | {verdict} | {seconds:.2f} | {tried:,} | {'fault' if found else 'nothing'} |", flush=True
-        )
-        ours, theirs = ours + (word is not None), theirs + found
-    print(f"\nFaults found: {ours} by starfree, {theirs} by random words.")
+        row = path.stem, verdict, f"{seconds:.2f}", f"{tried // len(trials):,}", f"{found} of {len(trials)}"
+        print(f"| {' | '.join(row)} |", flush=True)
+        ours, theirs = ours + (word is not None), theirs + found / len(trials)
+    print(f"\nFaults found: {ours} by starfree, {theirs:.1f} by random words on average.")
 
 
 if __name__ == "__main__":

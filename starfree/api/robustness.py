@@ -101,7 +101,14 @@ def _verdict(model: Model, claim: Claim, found: Robustness, searched: bool) -> V
             labels=(model.label(word), changed.label(word)),
             scores=tuple(None if row is None else tuple(map(float, row)) for row in rows),
         )
-    verdict = Verdict("holds", text, lengths, "bounds", operands=(model.name,), assumptions=(NOISE_ASSUMPTION,))
+    verdict = Verdict(
+        "holds",
+        text,
+        lengths,
+        "bounds",
+        operands=(model.name,),
+        assumptions=(NOISE_ASSUMPTION,) * (lengths is not None),
+    )
     if found.obstacle:
         more = (
             [] if searched else ["no change that breaks a word was found, which proves nothing", found.obstacle.remedy]

@@ -20,10 +20,11 @@ from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.extract.evaluate import Cells
 from starfree.extract.heads import SOFTMAX_GAP, Head
+from starfree.extract.layer import Layer
 from starfree.extract.lift.network import Attended, Network, Term
 from starfree.extract.runner import Runner, read_labels
 from starfree.extract.scoring import Region, Scoring
-from starfree.extract.tabulate import Layer, Source, Tabulation
+from starfree.extract.tabulate import Source, Tabulation
 from starfree.extract.unused import is_ignored_at
 from starfree.logic import program as p
 from starfree.logic.program_to_moore import POINTWISE, _Annotation
@@ -61,7 +62,7 @@ class _EitherHead(Head):
         self._blur = self.scoring.contest.compared_after_softmax * SOFTMAX_GAP * (2**13 if half else 1)
 
     def _intervals(self, queries: Ints, keys: Ints, region: Region) -> tuple[Floats, Floats]:
-        cells = self._rows(queries, keys, region.at)[0]
+        cells = self.scoring.of_head(self.number, queries, keys, region.at)[0]
         radius = cells.spread + 2 * self._blur * (cells.spread > 0)
         return cells.centre - radius, cells.centre + radius
 

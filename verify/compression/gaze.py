@@ -97,9 +97,8 @@ class Gaze:
             def scores(queries: Ints, keys: Ints, symbols: Ints = symbols) -> Floats:
                 return np.tile(1.0 * np.isin(keys, symbols), (len(queries), 1))
 
-            rules.append(
-                (symbols, replace(seen, query=none, key=p.Letter(), default=none, scores=scores, nearest=nearest))
-            )
+            rule = p.Attention(none, p.Letter(), seen.value, none, scores, nearest, seen.near, seen.far, seen.backwards)
+            rules.append((symbols, rule))
         picked, *predicted = self._sampled([seen, *(rule for _, rule in rules)], at_end)
         return [rule for rule, column in zip(rules, predicted, strict=True) if _follows(picked, column, rule[0])][:2]
 
