@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 
 from starfree.automata.alphabet import quote
+from starfree.base import limits
 from starfree.base.arrays import Array, Ints
 from starfree.base.errors import InputError
 from starfree.extract.description import Description
 
 Role = Literal["tokens", "mask", "segments", "positions"]
 BATCH_NAMES = ("b", "bs", "bsz", "batch", "batch_size", "batchsize")
-LARGEST_INPUT = 1 << 24  # entries, where the shape is fixed
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def find_inputs(graph: onnx.GraphProto, description: Description, source: str) -
         remedy = "Export it with one input of tokens; others must be named as a mask, token types or positions."
         raise InputError(f"{source}: cannot tell which input takes the tokens (inputs: {names})", remedy)
     for found in inputs:
-        if math.prod(size or 1 for size in found.sizes.values()) > LARGEST_INPUT:
+        if math.prod(size or 1 for size in found.sizes.values()) > limits.INPUT_ENTRIES:
             raise InputError(
                 f"{source}: the input {quote(found.name)} is too large", "Export it with a dynamic length."
             )

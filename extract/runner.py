@@ -16,7 +16,7 @@ from starfree.base.errors import InputError
 from starfree.extract.description import Description
 from starfree.extract.graph import all_tensors
 from starfree.extract.inputs import find_inputs
-from starfree.extract.session import RUN_SECONDS, RuntimeFault, Session
+from starfree.extract.session import RuntimeFault, Session
 from starfree.logic.program import NO_LABEL
 
 BAKED_LENGTHS = 130  # tried in turn when a graph runs none of the shortest inputs
@@ -55,13 +55,15 @@ class Runner:
     def _probe(self) -> int | None:
         """Check the description against the graph's output, and find the output's position axis."""
         about, shapes, faults = self.description, dict[int, tuple[int, ...]](), []
-        deadline = time.monotonic() + 5 * RUN_SECONDS
+        deadline = time.monotonic() + 5 * limits.LOOP_SECONDS
         for length in [self.fixed_length] if self.fixed_length else [3, 4, 2, 1, *range(5, BAKED_LENGTHS)]:
             try:
                 shapes[length] = self._run_plain(length).shape
             except RuntimeFault as fault:
                 if fault.timed_out:
-                    cause = f"{self.source}: one run on {length} tokens did not end within {RUN_SECONDS:g} seconds"
+                    cause = (
+                        f"{self.source}: one run on {length} tokens did not end within {limits.LOOP_SECONDS:g} seconds"
+                    )
                     raise InputError(cause, "Check the conditions of its loops, or use a smaller model.") from None
                 faults.append(fault)
             if len(shapes) == 2 or time.monotonic() > deadline:

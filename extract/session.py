@@ -16,8 +16,6 @@ from starfree.base import limits
 from starfree.base.arrays import Array
 from starfree.extract.graph import all_nodes
 
-RUN_SECONDS = 4.0  # for one run that is watched
-
 
 class RuntimeFault(Exception):
     """onnxruntime refused a graph or an input. Its own errors share no base class but `Exception`."""
@@ -57,11 +55,11 @@ class Session:
             raise RuntimeFault(error) from None
 
     def run(self, outputs: list[str] | None, feed: dict[str, Array], watched: bool = False) -> list[Array]:
-        """A run that is `watched`, as is any with a Loop, is stopped after `RUN_SECONDS`. That costs a thread."""
+        """A run that is `watched`, as is any with a Loop, is stopped after `limits.LOOP_SECONDS`. That costs a thread."""
         options, timer = ort.RunOptions() if watched or self._loops else None, None
         if options:
             options.log_severity_level = 4
-            timer = threading.Timer(RUN_SECONDS, setattr, (options, "terminate", True))
+            timer = threading.Timer(limits.LOOP_SECONDS, setattr, (options, "terminate", True))
             timer.start()
         try:
             return list(self._session.run(outputs, feed, options))

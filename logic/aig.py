@@ -10,10 +10,10 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from starfree.base import limits
 from starfree.base.errors import LimitReached
 
 TRUE, FALSE = 1, -1
-WIRES = 20_000_000  # the most gate inputs in one circuit
 
 Cube = tuple[int, ...]  # a conjunction of literals
 Key = TypeVar("Key", bound=Hashable)
@@ -135,5 +135,7 @@ class Aig:
 
 
 def check_wires(wires: int) -> None:
-    if wires > WIRES:
-        raise LimitReached(f"a circuit grew past the limit of {WIRES:,} wires", "Bound the claim with --max-length.")
+    if wires > limits.CIRCUIT_WIRES:
+        raise LimitReached(
+            f"a circuit grew past the limit of {limits.CIRCUIT_WIRES:,} wires", "Bound the claim with --max-length."
+        )

@@ -8,8 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from starfree.automata.moore import check_size
+from starfree.base import limits
 from starfree.base.arrays import Bools, Ints, Numbering, distinct_rows
 from starfree.base.budget import Budget
+from starfree.base.errors import LimitReached
 from starfree.logic import program as p
 from starfree.logic.counts import Counters
 from starfree.logic.transducer import Transducer
@@ -65,6 +67,8 @@ class Offers:
         query, key, value, self.default = args
         self.head = head
         (queries, query), (keys, key) = np.unique(query, return_inverse=True), np.unique(key, return_inverse=True)
+        if len(queries) * len(keys) > limits.SCORED_PAIRS:
+            raise LimitReached(f"{head.name} has more than {limits.SCORED_PAIRS:,} pairs of classes to score")
         if head.alike:
             queries, stand_in = np.unique(head.alike(queries, keys, budget), return_inverse=True)
             query = stand_in[query]

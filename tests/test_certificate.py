@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from starfree.base import limits
 from starfree.base.budget import UNLIMITED
 from starfree.base.errors import InputError, Undecided
 from starfree.extract.model import load_model
-from starfree.logic import aig
 from starfree.logic import program as p
 from starfree.logic.language import Automaton, Programmed
 from starfree.verify.certificate import write as writer
@@ -124,7 +124,7 @@ def test_no_certificate_for_a_variable_that_the_checker_lacks():
 
 
 def test_machines_take_over_when_ic3_gives_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(aig, "WIRES", 0)
+    monkeypatch.setattr(limits, "CIRCUIT_WIRES", 0)
     path = write(tmp_path)
     assert "machines" in recheck(path, load, UNLIMITED).reason
     assert not forge(path, lambda certificate: certificate["machines"][0]["edges"].pop())

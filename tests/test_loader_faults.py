@@ -5,8 +5,8 @@ from random import Random
 import numpy as np
 import pytest
 
+from starfree.base import limits
 from starfree.base.errors import InputError
-from starfree.extract import session
 from starfree.extract.description import Description
 from starfree.extract.model import load_model
 from tests.graphs import DATA, graph
@@ -24,7 +24,7 @@ def function(k, body):
 
 
 def test_an_endless_loop_is_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr(session, "RUN_SECONDS", 0.1)
+    monkeypatch.setattr(limits, "LOOP_SECONDS", 0.1)
     body = "b (int64 i, bool on, float[1,n,4] u) => (bool go, float[1,n,4] w) { go = Identity(on) w = Neg(u) }"
     with pytest.raises(InputError, match="did not end"):
         load(graph(f'y = Loop("", yes, e) <body = {body}>', yes=True), tmp_path)

@@ -68,6 +68,7 @@ class Evidence:
     counterexample: Word | None = None  # replayed; the shortest so far
     prover: str = ""  # the engines that set the two
     refuter: str = ""
+    rests_on_programs: bool = False  # so that their margins and assumptions are those of the proof
     leads: list[Word] = field(default_factory=list)  # words near which the search should look
     assumptions: list[str] = field(default_factory=list)  # beyond those in the languages' `fidelity`
     notes: list[str] = field(default_factory=list)
@@ -90,10 +91,14 @@ class Evidence:
         assert self.counterexample is None or length < len(self.counterexample), f"{engine} contradicts a replay"
         if length > self.covered:
             self.covered, self.prover = length, engine
+            if engine != "search":  # which alone goes on from where others stopped; the rest start from nothing
+                self.assumptions.clear()
+                self.rests_on_programs = False
 
     def cover_programs(self, length: float, engine: str) -> None:
         """Record a proof about the languages' programs, which speak for their sources only up to a horizon."""
         self.cover(min(length, *(language.fidelity().horizon for language in self.claim.languages)), engine)
+        self.rests_on_programs |= self.prover == engine
 
     def refute(self, word: Word, engine: str) -> bool:
         """Replay `word` on the sources, and keep it if it is the shortest counterexample so far."""

@@ -52,7 +52,7 @@ def conclude(evidence: Evidence) -> Verdict:
         )
 
     margins, assumptions = dict(evidence.margins), list(evidence.assumptions)
-    if evidence.prover in ("explicit", "sat"):
+    if evidence.rests_on_programs:
         for fidelity in (language.fidelity() for language in claim.languages):
             margins |= {name: min(margin, margins.get(name, margin)) for name, margin in fidelity.margins.items()}
             assumptions += fidelity.assumptions

@@ -31,7 +31,7 @@ def run_deepening(evidence: Evidence, budget: Budget) -> None:
     """The same on ever longer words. It visits only what short words reach, so it finds short counterexamples first."""
     claim, length = evidence.claim, 2
     _require_letters(claim)
-    while not evidence.settled:
+    while not evidence.settled and all(evidence.covered < each.fidelity().horizon for each in claim.languages):
         goal = claim.longest if evidence.counterexample is None else len(evidence.counterexample) - 1
         length = int(min(goal, max(length + 1 + length // 2, evidence.covered + 1)))
         machines = [

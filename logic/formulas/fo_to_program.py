@@ -14,6 +14,7 @@ import numpy as np
 from starfree.automata.alphabet import Alphabet
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore, check_size, explore, product
+from starfree.base import limits
 from starfree.base.arrays import Array, Bools, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
@@ -21,7 +22,6 @@ from starfree.logic import program as p
 from starfree.logic.formulas.fo import Fo, parts_of
 from starfree.logic.ltl import TRUE, congruence
 
-_COLUMNS = 1 << 14  # classes of letters, times two for each free variable
 _CONNECTIVES = {"&": np.logical_and, "|": np.logical_or, "<->": np.equal}
 
 
@@ -78,8 +78,10 @@ class _Builder:
         return result.dfa
 
     def columns(self, variables: int) -> Ints:
-        if self.classes << variables > _COLUMNS:
-            cause = f"a part of the sentence relates too many symbols and variables: more than {_COLUMNS:,} cases"
+        if self.classes << variables > limits.FO_COLUMNS:
+            cause = (
+                f"a part of the sentence relates too many symbols and variables: more than {limits.FO_COLUMNS:,} cases"
+            )
             raise LimitReached(cause, "Move quantifiers inwards, or write the property in LTL.")
         return np.arange(self.classes << variables)
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from starfree.base import limits
 from starfree.base.errors import LimitReached
 from starfree.logic.ltl import Formula, any_of, make, negate, subformulas
-
-LONGEST = 100_000  # distinct subformulas
 
 LOOSEST, TEMPORAL, TIGHTEST = 0, 5, 6
 _BINDING = {"<->": 1, "->": 2, "|": 3, "&": 4, "U": TEMPORAL, "R": TEMPORAL, "W": TEMPORAL, "S": TEMPORAL}
@@ -67,8 +66,10 @@ def plan(formula: Formula) -> tuple[dict[Formula, str], int]:
 
 def check_length(formula: Formula) -> Formula:
     """A constructed formula, unless it is too long to print and read back in seconds."""
-    if len(subformulas(formula)) > LONGEST:
-        raise LimitReached(f"the formula grew past the limit of {LONGEST:,} operators", "Extract the automaton.")
+    if len(subformulas(formula)) > limits.SUBFORMULAS:
+        raise LimitReached(
+            f"the formula grew past the limit of {limits.SUBFORMULAS:,} operators", "Extract the automaton."
+        )
     return formula
 
 

@@ -18,9 +18,10 @@ from collections.abc import Iterable, Sequence
 
 import networkx as nx
 
+from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, Undecided
-from starfree.logic.formulas.layout import LONGEST, check_length
+from starfree.logic.formulas.layout import check_length
 from starfree.logic.formulas.target import Target
 from starfree.logic.ltl import FALSE, TRUE, Formula, any_of, fold, negate
 
@@ -75,8 +76,10 @@ class _Cascade:
             return {min(self.states): fold("S", self._guard(self.states, self._leading_in(self.states)), self.entered)}
         while (largest := max(map(len, self.kept))) > 1:
             self.budget.report(f"building a formula: sets of up to {largest:,} states, {len(self.kept):,} sets")
-            if len(self.arcs) > LONGEST:
-                raise LimitReached(f"the formula grew past the limit of {LONGEST:,} cases", "Extract the automaton.")
+            if len(self.arcs) > limits.SUBFORMULAS:
+                raise LimitReached(
+                    f"the formula grew past the limit of {limits.SUBFORMULAS:,} cases", "Extract the automaton."
+                )
             onto = nx.DiGraph()
             onto.add_nodes_from(p for p in self.kept if len(p) == largest)
             onto.add_edges_from((p, r) for p, r in self.arcs if p in onto and r in onto and self._onto(p, r))

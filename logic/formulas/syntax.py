@@ -44,7 +44,6 @@ _COMMON: Spellings = {
     **spellings("_END", ";"),
 }
 
-_TOKENS = 2_000_000  # blanks and comments included
 _DESCRIPTIONS = {"NAME": "a name", "QUOTED": "a name", "NUMBER": "a number", "$END": "the end"}
 
 
@@ -133,8 +132,10 @@ class Reader:
         known, depth, end = self.syntax.tokens, 0, 0
         numbers = "NUMBER" in self.syntax.grammar
         for count, match in enumerate(self.syntax.pattern.finditer(self.text)):
-            if count > _TOKENS:
-                raise InputError(f"{self.source}: past the limit of {_TOKENS:,} tokens", "Name the repeated parts.")
+            if count > limits.FORMULA_TOKENS:
+                raise InputError(
+                    f"{self.source}: past the limit of {limits.FORMULA_TOKENS:,} tokens", "Name the repeated parts."
+                )
             if match.lastgroup == "blank":
                 continue
             typed, end = match[0], match.end()

@@ -11,6 +11,8 @@ SYMBOLS = 300_000
 NESTING = 10_000  # depth of a formula or regular expression
 REPETITION = 100_000  # n in a regular expression's {m,n}
 PICTURE_EDGES = 2000  # of an automaton written as SVG; Graphviz cannot be interrupted
+FORMULA_TOKENS = 2_000_000  # the tokens of a formula, blanks and comments included
+INPUT_ENTRIES = 1 << 24  # an input whose shape is fixed
 
 # Work past one of these ends in `unknown`, or in null for one answer.
 SECONDS = 300.0  # when no timeout is given
@@ -23,5 +25,16 @@ MONOID_SIZE = 200_000
 SEARCH_LENGTH = 8192  # the longest word that the search engine runs
 GRAPH_ARCS = MEMORY_BYTES // 64  # of a graph on states, or on pairs of them, that is held in arrays
 REGEX_CHARACTERS = 200_000  # of a regular expression that is written
+CIRCUIT_WIRES = 20_000_000  # gate inputs in one circuit of the SAT engine
+CIRCUIT_ROWS = 500_000  # rows in all the tables of one circuit
+UNROLLED_LITERALS = 30_000_000  # literals in a bounded unrolling of a circuit
+CERTIFICATE_EDGES = 2_000_000  # edges of all machines in one certificate
+SMT_TRANSITIONS = 1500  # the automaton that the SMT engine puts into constraints
+SOLVED_LENGTH = 1 << 17  # letters in a solved-for word that is replayed
+LEARNED_STATES = 500  # an automaton that is learned and only tested
+SUBFORMULAS = 100_000  # distinct parts of a formula that is written
+FO_COLUMNS = 1 << 14  # classes of letters in an FO formula, doubled by each free variable
+LOOP_SECONDS = 4.0  # one run of a graph that has a loop
+SCORED_PAIRS = 4_000_000_000  # of classes, in one head
 EXHIBIT_SECONDS = 3.0  # for each part of a report
 OVERTIME_SECONDS = 120.0  # past a check's timeout, after which its worker is ended

@@ -73,7 +73,9 @@ READING: list[Decorator] = [
     click.option("--min-probability", type=float, help="Accept when every token was given this probability."),
 ]
 max_length = click.option("--max-length", type=int, metavar="N", help="Only words of up to N letters.")
-engine = click.option("--engine", type=click.Choice(["auto", "explicit", "sat", "smt", "search"]), default="auto")
+engine = click.option(
+    "--engine", type=click.Choice(["auto", "explicit", "sat", "smt", "search", "projection"]), default="auto"
+)
 on = click.option("--on", metavar="LANGUAGE", help="Only the words of this language.")
 report = click.option("--report", metavar="FILE.html", help="Write a self-contained page for a reader.")
 

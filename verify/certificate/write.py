@@ -24,7 +24,6 @@ from starfree.verify.turns import Task, take_turns
 
 LIBRARIES = ("starfree", "numpy", "onnx", "onnxruntime", "python-sat", "z3-solver")
 HEAD_START = 3.0  # seconds
-EDGES = 2_000_000  # of all machines in one certificate
 NO_PROOF: Json = {"reverse": False, "tables": [], "aliases": [], "latches": [], "invariant": [], "machines": []}
 
 
@@ -49,7 +48,7 @@ def _prove(claim: Claim, budget: Budget) -> Json:
     tasks = [Task("sat", lambda turn: proofs.append(invariant(claim, turn)))]
     if claim.alphabet.size <= limits.SYMBOLS:
         tasks.append(Task("explicit", lambda turn: proofs.append(machines(claim, None, turn)), HEAD_START))
-        if claim.longest * claim.alphabet.size <= EDGES:
+        if claim.longest * claim.alphabet.size <= limits.CERTIFICATE_EDGES:
             tasks.append(
                 Task("bounded", lambda turn: proofs.append(machines(claim, int(claim.longest), turn)), 2 * HEAD_START)
             )
@@ -70,8 +69,10 @@ def machines(claim: Claim, longest: int | None, budget: Budget) -> Json:
     for language in claim.languages:
         program = language.program(budget)
         machine, letters, _ = annotate(program, program.variables, budget, longest)
-        if sum(len(graph["edges"]) for graph in graphs) + len(machine.source) > EDGES:
-            raise LimitReached(f"its machines have more than the limit of {EDGES:,} edges", "Try --max-length.")
+        if sum(len(graph["edges"]) for graph in graphs) + len(machine.source) > limits.CERTIFICATE_EDGES:
+            raise LimitReached(
+                f"its machines have more than the limit of {limits.CERTIFICATE_EDGES:,} edges", "Try --max-length."
+            )
         edges = np.column_stack([machine.source, letters[machine.mark], machine.target]).tolist()
         initial, final = (np.flatnonzero(states).tolist() for states in (machine.initial, machine.final))
         graphs.append({"initial": initial, "final": final, "edges": edges})

@@ -28,8 +28,6 @@ from starfree.verify.counts.linear import LinearModel, NotLinear
 from starfree.verify.counts.parikh import Parikh
 
 NAME = "smt"
-MOST_EDGES = 1500  # of the automaton that is put into constraints
-LONGEST_REPLAY = 1 << 17
 
 
 class CountSolver:
@@ -61,11 +59,11 @@ class CountSolver:
 
         if (
             len(letters) * max((machine.states for machine in machines), default=1) * len(letters) ** sum(needs)
-            > 10 * MOST_EDGES
+            > 10 * limits.SMT_TRANSITIONS
         ):
             raise _too_large()
         self.states, delta = explore(np.array([-1, 0, *[0] * len(machines)]), step, self.budget)
-        if delta.size > MOST_EDGES:
+        if delta.size > limits.SMT_TRANSITIONS:
             raise _too_large()
         return Moore(self.claim.alphabet.symbols, delta, np.zeros(len(delta), np.int64))
 
@@ -129,7 +127,7 @@ class CountSolver:
             bound = min(8 * proved + 16, trouble - 1 if trouble > claim.longest else (proved + trouble) // 2)
             if self.real and proved > 1000 and not self.doubt:  # cones hold at every length, so they are all kept
                 bound = trouble - 1
-        for stretch in (1.01, 1.1, 2) if self.doubt and trouble < LONGEST_REPLAY else ():
+        for stretch in (1.01, 1.1, 2) if self.doubt and trouble < limits.SOLVED_LENGTH else ():
             if evidence.counterexample is None:  # a little further on, the margin may be clearly on the wrong side
                 self.solver.add(self.parikh.length > int(stretch * trouble))
                 doubt, _ = self.doubt, self._search(min(claim.longest, 4 * trouble + 16))
@@ -180,7 +178,7 @@ class CountSolver:
             if not labels or self._violating(labels)[end]:
                 certain, length = self.linear or bool(labels), sum(counts)
                 self.doubt = f"on a word of {length:,} letters, the margin is within the rounding error"
-                if length <= LONGEST_REPLAY and (certain or not self.real):
+                if length <= limits.SOLVED_LENGTH and (certain or not self.real):
                     word = self.parikh.word(solution)
                     if length <= limits.SEARCH_LENGTH or not any(model.scores for model in self.models.values()):
                         certain &= not self.evidence.refute(word, NAME)
@@ -218,4 +216,4 @@ class CountSolver:
 
 
 def _too_large() -> LimitReached:
-    return LimitReached(f"the SMT engine takes automata of up to {MOST_EDGES:,} transitions")
+    return LimitReached(f"the SMT engine takes automata of up to {limits.SMT_TRANSITIONS:,} transitions")

@@ -6,12 +6,11 @@ import itertools
 
 import numpy as np
 
+from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.logic.aig import FALSE, TRUE
 from starfree.verify.sat.cnf import Cnf
 from starfree.verify.sat.solver import Solver
-
-LITERALS = 30_000_000  # the most that an unrolling may hold
 
 Trace = list[set[int]]  # the circuit's inputs that are true at each step
 
@@ -32,7 +31,7 @@ class Bmc:
 
     @property
     def full(self) -> bool:
-        return len(self._inputs) <= self.safe and (self.safe + 1) * len(self._signs) > LITERALS
+        return len(self._inputs) <= self.safe and (self.safe + 1) * len(self._signs) > limits.UNROLLED_LITERALS
 
     def advance(self) -> Trace | None:
         """Do a slice of work. A trace is a bad run of `safe` + 1 steps."""

@@ -21,6 +21,8 @@ def run(evidence: Evidence, budget: Budget) -> None:
         evidence.cover_programs(prover.covered, NAME)
         if evidence.settled:
             return
+        if any(evidence.covered >= language.fidelity().horizon for language in evidence.claim.languages):
+            break
         if evidence.counterexample is not None:
             prover.longest = len(evidence.counterexample) - 1
     if not evidence.settled:

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterator
 
 from starfree.automata.alphabet import Word
+from starfree.base import limits
 from starfree.base.arrays import Array
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
@@ -23,7 +24,6 @@ from starfree.verify.sat.sampling import Sampler
 
 BMC_SHARE = 0.25  # of the time; IC3 has the rest
 SAMPLING = 1.5  # seconds after which a circuit is tried, though rows are still turning up
-ROWS = 500_000  # in all tables together
 
 NamedCube = frozenset[tuple[str, int, bool]]  # cell, value, and whether the cell has it
 
@@ -69,8 +69,10 @@ class Prover:
         """Rows that took long to dry up are likely to have a long tail, so then it goes on for longer."""
         idle = 0
         while self._sampler.has_tables and idle <= self._fruitful // 3 and self.covered < self.longest:
-            if (known := self._sampler.rows) > ROWS:
-                raise LimitReached(f"the tables grew past the SAT engine's limit of {ROWS:,} rows", "Try --max-length.")
+            if (known := self._sampler.rows) > limits.CIRCUIT_ROWS:
+                raise LimitReached(
+                    f"the tables grew past the SAT engine's limit of {limits.CIRCUIT_ROWS:,} rows", "Try --max-length."
+                )
             self.budget.report(f"sampling tables: {known:,} rows")
             for words in self._sampler.batches(self.longest):
                 if words.shape[1] <= self.longest:

@@ -131,9 +131,10 @@ class _Sweep:
 
     def _cover(self, length: float) -> None:
         if not self.obstacle:
-            assumed = {model.batches.assumption for model in self.models} - {*self.evidence.assumptions}
-            self.evidence.assumptions += filter(None, assumed)
             self.evidence.cover(length, ENGINE)
+            if self.evidence.prover == ENGINE:
+                assumed = {model.batches.assumption for model in self.models} - {*self.evidence.assumptions}
+                self.evidence.assumptions += filter(None, assumed)
 
     def _refuse_if_hopeless(self, length: int, done: int = 0) -> None:
         """Once there is a counterexample, all that is left to gain is to show that it is shortest."""

@@ -14,6 +14,7 @@ from starfree.automata.alphabet import Word
 from starfree.automata.learn import Learner
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
+from starfree.base import limits
 from starfree.base.arrays import Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, OutOfTime, Undecided
@@ -23,7 +24,6 @@ from starfree.verify.search.families import Families
 from starfree.verify.search.guide import Guide
 from starfree.verify.search.queries import LETTERS, Oracle
 
-STATES = 500
 LENGTHS = (*range(1, 17), 19, 22, 25, 28, 32, 37, 48, 63, 64, 96, 127, 200, 256)
 LETTERS_PER_TEST = 6000  # in all the words of one length
 
@@ -41,7 +41,7 @@ class Learned:
         return f"learned and tested only: right on {share} of {self.tested:,} words of up to {self.longest} letters"
 
 
-def learn_by_testing(language: Language, budget: Budget, most_states: int = STATES) -> Learned:
+def learn_by_testing(language: Language, budget: Budget, most_states: int = limits.LEARNED_STATES) -> Learned:
     """Stops when a round of tests finds no fault, at `most_states`, or with enough time left to test the result.
 
     A word without a label, such as an empty word that is not judged, counts as rejected. Raises `Undecided` if there

@@ -76,7 +76,7 @@ class Oracle:
             piece = words[at : at + allowed]
             answers = [language.label_with_margins(piece) for language in self.languages]
             spent = max(time.perf_counter() - started, 1e-6)
-            if len(piece) == allowed or spent > 4 * SLICE:
+            if 8 * len(piece) >= allowed or spent > 4 * SLICE:
                 fit = max(allowed // 2, int(len(piece) * SLICE / spent))  # a slow piece may have paid to set a batch up
                 self._rows[length.bit_length()] = max(1, min(4 * allowed, fit))
             at, self.asked, self.seconds = at + len(piece), self.asked + len(piece), self.seconds + spent
