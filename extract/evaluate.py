@@ -9,6 +9,7 @@ The sign of zero is ignored throughout: only a division by zero could tell it, a
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from starfree.base.arrays import Array, Floats, distinct_rows
 from starfree.base.errors import Undecided
 from starfree.extract.bounds import radius_of
 from starfree.extract.exact import radius_in_reals
+from starfree.extract.kernel import divides_by_zero
 from starfree.extract.lift.network import Computed, Fixed, Offsets, Rearranged, Term
 from starfree.extract.lift.operators import ELEMENTWISE
 from starfree.extract.session import RuntimeFault
@@ -49,11 +51,9 @@ def along(cells: Cells, role: int) -> Cells:
 
 def operands(use: Use) -> list[Use]:
     term, roles = use
-    role = dict(zip(term.varying, roles, strict=True))
-    return [
-        (arg, tuple(role.get(axes[k], QUERY) for k in arg.varying))
-        for arg, axes in zip(term.args, term.maps, strict=True)
-    ]  # type: ignore[arg-type]
+    role: dict[int | None, int] = dict(zip(term.varying, roles, strict=True))
+    pairs = zip(term.args, term.maps, strict=True)
+    return [(arg, tuple(role.get(axes[k], QUERY) for k in arg.varying)) for arg, axes in pairs]
 
 
 class Evaluation:
@@ -102,20 +102,15 @@ class Evaluation:
 
     def _inspect(self, term: Computed, args: list[Cells]) -> None:
         op, x = term.kernel.op, args[0].centre
-        divisor = (
-            args[-1].centre
-            if op in ("Div", "Mod", "Reciprocal")
-            else x
-            if op == "Pow" and (args[1].centre < 0).any()
-            else None
-        )
-        if divisor is not None and not divisor.all():
+        if divides_by_zero(op, [arg.centre for arg in args]):
             raise Undecided(f"the {term.kernel.name} divides by zero on some word")
-        if (
-            self.fidelity
-            and x.dtype.kind == "f"
-            and (op == "Round" or (op == "QuantizeLinear" and args[1].centre.size == 1))
-        ):
+        if x.dtype.kind != "f":
+            return
+        if op == "Cast" and term.dtype.kind in "iu":  # undefined out of range, and vector code differs there
+            whole, limits = np.trunc(x.astype(np.float64)), np.iinfo(term.dtype)
+            if not ((whole >= limits.min) & (whole < limits.max + 1)).all():
+                raise Undecided(f"the {term.kernel.name} casts a number that {term.dtype} cannot hold")
+        if self.fidelity and (op == "Round" or (op == "QuantizeLinear" and args[1].centre.size == 1)):
             with np.errstate(all="ignore"):
                 steps = x if op == "Round" else x / args[1].centre.item()
                 furthest = np.fmax.reduce(np.abs(steps - np.rint(steps)), None, initial=0)
@@ -150,6 +145,9 @@ def _entrywise(term: Computed, args: list[Cells]) -> Cells:
         if any(arg.centre.size > 1 for arg in args[1:]):
             raise Undecided(f"the {term.kernel.name} has bounds that depend on the tokens")
         args = [args[0], *(arg.map(np.squeeze) for arg in args[1:])]
+    if term.kernel.op == "Pow" and term.axes and args[0].centre.size == 1 == args[1].centre.size:
+        # A single base goes through another routine than a word's many.
+        return _run(term, [args[0].map(partial(_spread, role=KEY, count=2)), args[1]]).map(lambda x: x[..., :1])
     return _run(term, args)
 
 
@@ -158,35 +156,29 @@ def _laid_out(term: Computed, roles: Roles, args: list[Cells]) -> Cells:
     places = {role: term.axes[k] for k, role in zip(term.varying, roles, strict=True)}
     for role in (QUERY, KEY):
         busy = [k for k, arg in enumerate(args) if arg.centre.shape[role - 2] > 1]
-        free = (
-            [places[role]]
-            if role in places
-            else [a for a, size in enumerate(term.cell) if size == 1 and a not in places.values()]
-        )
-        fitting = [axis for axis in free if all(axis in term.labels[k] for k in busy)]
+        spare = [axis for axis, size in enumerate(term.cell) if size == 1 and axis not in places.values()]
+        offered = [places[role]] if role in places else spare
+        fitting = [axis for axis in offered if all(axis in term.labels[k] for k in busy)]
         if busy and not fitting:
             return _row_by_row(term, roles, args, role, [k for k in busy if places.get(role, -1) not in term.labels[k]])
         if busy:
             places[role] = fitting[0]
 
-    # A single row or column goes through another routine than a word's many, so it is doubled.
-    counts = {role: max(2, rows[role]) for role in places}
     placed = []
     for arg, operand, label in zip(args, term.args, term.labels, strict=True):
-        for role, axis in places.items():
-            if axis in label and (
-                arg.centre.shape[role - 2] > 1
-                or label.index(axis) in operand.axes
-                or term.kernel.op.endswith("Elements")
-            ):
-                arg = arg.map(
-                    lambda x, role=role, at=label.index(axis): _spread(x, role, counts[role]).swapaxes(role - 2, at)
-                )  # type: ignore[misc]
+        for role, at in ((role, label.index(axis)) for role, axis in places.items() if axis in label):
+            if arg.centre.shape[role - 2] > 1 or at in operand.axes or term.kernel.op.endswith("Elements"):
+                # A single row or column goes through another routine than a word's many, so it is doubled.
+                arg = _swapped(arg.map(partial(_spread, role=role, count=max(2, rows[role]))), role, at)
         placed.append(arg.map(lambda x: x[..., 0, 0]))
     found = _run(term, placed).map(lambda x: x[..., None, None])
     for role, axis in places.items():
-        found = found.map(lambda x, role=role, axis=axis: x.swapaxes(role - 2, axis))  # type: ignore[misc]
+        found = _swapped(found, role, axis)
     return found.map(lambda x: np.ascontiguousarray(x[..., : rows[0], : rows[1]]))
+
+
+def _swapped(cells: Cells, role: int, axis: int) -> Cells:
+    return cells.map(lambda x: x.swapaxes(role - 2, axis))
 
 
 def _spread(x: Array, role: int, count: int) -> Array:
@@ -198,21 +190,15 @@ def _row_by_row(term: Computed, roles: Roles, args: list[Cells], role: int, awkw
     axis, count = role - 2, args[awkward[0]].centre.shape[role - 2]
     parts = [np.moveaxis(x, axis, 0).reshape(count, -1) for k in awkward for x in (args[k].centre, args[k].spread)]
     first, group = distinct_rows(np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in parts]))
-    found, order = [], []
-    for number, one in enumerate(first):
-        members = np.flatnonzero(group == number)
-        chosen = [
-            [one] if k in awkward else members if arg.centre.shape[axis] > 1 else [0] for k, arg in enumerate(args)
-        ]
-        result = _laid_out(
-            term, roles, [arg.map(lambda x, at=at: x.take(at, axis)) for arg, at in zip(args, chosen, strict=True)]
-        )  # type: ignore[misc]
-        found.append(result.map(lambda x, size=len(members): _spread(x, role, size)))  # type: ignore[misc]
-        order.append(members)
-    back = np.argsort(np.concatenate(order))
+
+    def taken(arg: Cells, rows: Array) -> Cells:
+        return arg.map(lambda x: x.take(rows, axis)) if arg.centre.shape[axis] > 1 else arg
+
+    groups, found = [np.flatnonzero(group == number) for number in range(len(first))], []
+    for members in groups:
+        chosen = [taken(arg, members[:1] if k in awkward else members) for k, arg in enumerate(args)]
+        found.append(_laid_out(term, roles, chosen).map(partial(_spread, role=role, count=len(members))))
     exact = all(part.radius is None for part in found)
-    centre, radius = (
-        np.concatenate(each, axis).take(back, axis)
-        for each in zip(*((part.centre, part.spread) for part in found), strict=True)
-    )
-    return Cells(centre, None if exact else radius)
+    centre = np.concatenate([part.centre for part in found], axis)
+    joined = Cells(centre, None if exact else np.concatenate([part.spread for part in found], axis))
+    return taken(joined, np.argsort(np.concatenate(groups)))

@@ -14,7 +14,7 @@ ROUNDING = frozenset(["Add", "Sub", "Mul", "Div", "Sum", "Cast", "DequantizeLine
 
 
 def radius_in_reals(term: Computed, centres: Sequence[Array], radii: Sequence[Floats | None], result: Array) -> Floats:
-    op, widened = term.kernel.op, []
+    op, widened = term.kernel.op, list[Floats | None]()
     for centre, radius in zip(centres, radii, strict=True):
         if centre.dtype.kind == "f" and (radius is not None or (op == "QuantizeLinear" and not widened)):
             # A real value may lie between two floats, so the ends must be rounded outwards.

@@ -63,6 +63,12 @@ class Kernel:
         return onnx.helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
 
 
+def divides_by_zero(op: str, operands: Sequence[Array]) -> bool:
+    if op == "Pow":
+        return bool((operands[1] < 0).any() and not operands[0].all())
+    return op in ("Div", "Mod", "Reciprocal") and not operands[-1].all()
+
+
 @lru_cache(maxsize=512)
 def _session(model: bytes) -> Session:
     """Most nodes of a graph are a few operators over again, and loading one costs fifty runs."""

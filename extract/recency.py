@@ -22,30 +22,34 @@ class Recency:
 
     def __init__(self, scoring: Scoring, head: int, rightmost: bool, visible: int) -> None:
         self.scoring, self.head, self.visible = scoring, head, visible
-        (self.use, *others), root = scoring.biases, scoring.roots[0]
+        self.use, *others = scoring.biases
         assert isinstance(self.use[0], Bias)
-        self.bias = self.use[0]
-        bases, stack = set[Use](), [root]
-        while stack:
-            use = term, _ = stack.pop()
-            if self.bias not in terms_below([term], False):
-                bases |= set() if term.constant or (isinstance(term, Offsets) and term.pattern.classes == 1) else {use}
-            elif term is not self.bias:
-                stack += operands(use)
-                others += [] if is_entrywise(term) else [use]
-        if (
-            others
-            or len(bases) != 1
-            or self.use[1] != (KEY,)
-            or len(scoring.roots) > 1
-            or next(iter(bases))[0].cell != root[0].cell
-        ):
+        self.bias, root = self.use[0], scoring.roots[0]
+        if others or self.use[1] != (KEY,) or len(scoring.roots) > 1:
             raise self.obstacle()
-        (self.base,) = bases
+        self.base, *others = self._bases(root) or [self.use]
+        if others or self.base == self.use or self.base[0].cell != root[0].cell:
+            raise self.obstacle()
         self.levels: Array = np.zeros(0, self.base[0].dtype)
         ends = self._scan(np.zeros(1, self.levels.dtype), visible)[0, :2]
         self.breaks_right = rightmost  # what the graph does where the bias is rounded away
         self.rightmost = rightmost if len(ends) < 2 or ends[0] == ends[1] else bool(ends[1] > ends[0])
+
+    def _bases(self, root: Use) -> list[Use]:
+        """What the score is made from entry by entry, beside constants, plain masks and the bias."""
+        bases, stack = dict[Use, None](), [root]
+        while stack:
+            use = term, _ = stack.pop()
+            if term.constant or term is self.bias or _is_mask(term):
+                continue
+            below = terms_below([term], False)
+            if is_entrywise(term) and (self.bias in below or any(map(_is_mask, below))):
+                stack += operands(use)
+            elif self.bias in below or any(isinstance(each, Offsets) for each in below):
+                raise self.obstacle()
+            else:
+                bases[use] = None
+        return list(bases)
 
     def obstacle(self) -> Undecided:
         return Undecided(f"the {self.bias.node} adds a position term that is not a tie rule", "Try --max-length.")
@@ -76,14 +80,19 @@ class Recency:
             return None
         self.levels, seen = levels, self._scan(levels, self.visible)
         later, earlier = (seen[:, 1:], seen[:, :-1]) if self.rightmost else (seen[:, :-1], seen[:, 1:])
-        ordered = later >= earlier if self.rightmost == self.breaks_right else later > earlier
+        gap = np.float64(self.scoring.contest.resolution)
+        ordered = (later > earlier + gap) | ((later == earlier) & (self.rightmost == self.breaks_right))
         low, high = np.minimum.accumulate(seen, 1), np.maximum.accumulate(seen, 1)
-        good: Bools = np.append(True, ordered.all(0)) & (high[:-1] < low[1:]).all(0)
+        good: Bools = np.append(True, ordered.all(0)) & (high[:-1] + gap < low[1:]).all(0)
         unseen = [self._scan(levels, offset) for offset in hidden]
         for masked in unseen:
-            good &= np.maximum.accumulate(masked.max(0)) < low.min(0)
+            good &= np.maximum.accumulate(masked.max(0)) + gap < low.min(0)
             good &= (masked == unseen[0][0, 0]).all(0) | (not flat)
         return len(good) if good.all() else int(good.argmin())
+
+
+def _is_mask(term: Term) -> bool:
+    return isinstance(term, Offsets) and term.pattern.classes == 1
 
 
 def is_entrywise(term: Term) -> bool:

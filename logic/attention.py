@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,8 @@ def attend(
 
     # Each window finds its best offer, a key with its value. Offer k is row k - 1 of this table; 0 is none.
     offers: p.Table = p.Table(2, lambda rows: len(offers.rows) + 1 + np.arange(len(rows)))
-    offer, none = p.Map((key, value), offers), p.Constant(0)
+    offer: p.Variable = p.Map((key, value), offers)
+    none = p.Constant(0)
 
     def scores_of_offers(window: Window, queries: Ints, asked: Ints) -> Floats:
         keys, column = np.unique(offers.rows[np.maximum(asked, 1) - 1, 0], return_inverse=True)
@@ -67,13 +69,13 @@ def attend(
         near, moved = int(min(map(abs, side[:2]))), offer
         shift = near if side.low == side.high else max(0, near - 1)
         for _ in range(shift):
-            moved = p.Shift(moved, 0, side.high > 0, name=name)  # type: ignore[assignment]
+            moved = p.Shift(moved, 0, side.high > 0, name=name)
         if side.low == side.high:
             best.append(moved)
         elif shift:
-            best.append(one_side(side, moved, moved, none, lambda q, k, side=side: scores_of_offers(side, q, k), shift))  # type: ignore[arg-type,misc]
+            best.append(one_side(side, moved, moved, none, partial(scores_of_offers, side), shift))
         else:
-            best.append(one_side(side, key, offer, none, side.scores))  # type: ignore[arg-type]
+            best.append(one_side(side, key, offer, none, side.scores))
 
     def winner(rows: Ints) -> Ints:
         queries, row = np.unique(rows[:, 0], return_inverse=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from starfree.base.arrays import Array
 from starfree.extract.lift import expressions as ex
 from starfree.extract.lift import prove
 from starfree.extract.lift.expressions import Expr, choose, make
-from starfree.extract.lift.layout import Labels, index_exprs, joined_dims, joined_terms
+from starfree.extract.lift.layout import Labels, index_basis, index_exprs, joined_dims, joined_terms, right_aligned
+from starfree.extract.lift.linear import simplified
 from starfree.extract.lift.network import Computed, Dims, NoRule, Span, Tensor, Term
-from starfree.extract.lift.operators import ELEMENTWISE, UNSTEADY, is_noisy, labels_of
-from starfree.extract.lift.tensors import Call, Index, constant, dim_of, entrywise, objects, symbolic, value_of
+from starfree.extract.lift.operators import ELEMENTWISE, is_noisy, labels_of
+from starfree.extract.lift.tensors import Call, Index, constant, dim_of, entrywise, objects, run, symbolic, value_of
 
 SHORTEST_HORIZON = 100  # an expression that is exact on fewer tokens is not kept
+GROWING = frozenset(["Add", "Sub", "Mul", "Neg", "Abs", "Cast", "Mod"])  # whose results may not be exact in their type
 TESTS = frozenset(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or", "Xor"])
 
 
@@ -26,17 +28,14 @@ def _not(a: Expr) -> Expr:
     return make("eq", a, 0)
 
 
-def _min(a: Expr, b: Expr) -> Expr:
-    return choose(make("lt", b, a), b, a)
-
-
-def _max(a: Expr, b: Expr) -> Expr:
-    return choose(make("lt", a, b), b, a)
-
-
 def _quotient(a: Expr, b: Expr) -> Expr:
     """Rounded towards zero, as onnxruntime divides integers."""
     return choose(make("lt", a, 0), make("sub", 0, make("div", make("sub", 0, a), b)), make("div", a, b))
+
+
+def _remainder(a: Expr, b: Expr) -> Expr:
+    """With the sign of `a`, as `fmod` has it."""
+    return choose(make("lt", a, 0), make("sub", 0, make("mod", make("sub", 0, a), b)), make("mod", a, b))
 
 
 EXPRESSIONS: dict[str, Callable[..., Expr]] = {
@@ -44,11 +43,11 @@ EXPRESSIONS: dict[str, Callable[..., Expr]] = {
     "Sub": lambda a, b: make("sub", a, b),
     "Mul": lambda a, b: make("mul", a, b),
     "Neg": lambda a: make("sub", 0, a),
-    "Abs": lambda a: _max(a, make("sub", 0, a)),
-    "Relu": lambda a: _max(a, 0),
+    "Abs": lambda a: ex.maximum(a, make("sub", 0, a)),
+    "Relu": lambda a: ex.maximum(a, 0),
     "Sign": lambda a: make("sub", make("lt", 0, a), make("lt", a, 0)),
-    "Min": lambda *operands: reduce(_min, operands),
-    "Max": lambda *operands: reduce(_max, operands),
+    "Min": lambda *operands: reduce(ex.minimum, operands),
+    "Max": lambda *operands: reduce(ex.maximum, operands),
     "Equal": lambda a, b: make("eq", a, b),
     "Less": lambda a, b: make("lt", a, b),
     "Greater": lambda a, b: make("lt", b, a),
@@ -69,7 +68,7 @@ def compute(call: Call) -> list[Tensor]:
     if not all(isinstance(operand, Index | Term) for operand in operands):
         raise NoRule("computes with a selection, or a reshaped tensor, in a way that is not plain attention")
     labels, positional = labels_of(call), all(isinstance(operand, Index) for operand in operands)
-    if positional and (exact := _exactly(call, labels)):
+    if positional and (exact := _exactly(call, labels) or _in_disguise(call, labels)):
         return [exact]
     if all(value_of(operand) is not None for operand in operands):
         return fold(call)
@@ -77,23 +76,35 @@ def compute(call: Call) -> list[Tensor]:
         raise NoRule("computes with the choice of a head in a way that is not plain attention")
     if any(label[axis] is None for x, label in zip(operands, labels, strict=True) for axis in x.axes):
         raise NoRule("mixes the values at different positions")
+    if call.op.endswith("Elements") and len({tuple(operand.axes) for operand in operands}) > 1:
+        raise NoRule("pairs the positions with a fixed axis")  # these operators cut where others broadcast
 
     found: list[Tensor] = []
     real = call.lifting.real
     for index, sample in enumerate(call.kernel([_sample(operand) for operand in operands])):
         dims = joined_dims(operands, labels, sample.shape)
-        if positional and _is_steady(call, sample):
-            basis = [index_exprs(x, label, dims)[1] for x, label in zip(operands, labels, strict=True)]
-            found.append(Index(dims, sample.dtype, basis=frozenset().union(*basis)))
+        noisy = is_noisy(call, Tensor(dims, sample.dtype))
+        if positional and (not noisy or _is_log_of_mask(call)):
+            basis = [index_basis(x, label, dims) for x, label in zip(operands, labels, strict=True)]
+            found.append(computed_by(call, Index(dims, sample.dtype, basis=frozenset().union(*basis)), index))
             continue
         dims, parts = joined_terms(call, operands, labels, dims)
-        noisy = is_noisy(call, parts["args"], Tensor(dims, sample.dtype)) or (real and call.op in ELEMENTWISE)
+        noisy |= real and call.op in ELEMENTWISE
         found.append(Computed(dims, sample.dtype, call.kernel, tuple(map(tuple, labels)), index, noisy, real, **parts))
     return found
 
 
+def computed_by(call: Call, tensor: Index, index: int) -> Index:
+    """Record that the tensor, which has no expressions, is output `index` of the call."""
+    if not all(isinstance(operand, Index) for operand in call.operands):
+        raise NoRule("makes a positional tensor from one that is not")
+    tensor.origin = call.kernel, call.operands, index
+    tensor.limit = min(tensor.limit, *(operand.limit for operand in call.operands))
+    return tensor
+
+
 def fold(call: Call) -> list[Tensor]:
-    return [constant(value) for value in call.kernel([operand.value for operand in call.operands])]
+    return [constant(value) for value in run(call.kernel, [operand.value for operand in call.operands])]
 
 
 def _sample(operand: Tensor) -> Array:
@@ -101,11 +112,10 @@ def _sample(operand: Tensor) -> Array:
     return np.ones(operand.cell, operand.dtype) if value is None else value
 
 
-def _is_steady(call: Call, sample: Array) -> bool:
+def _is_log_of_mask(call: Call) -> bool:
+    """`log(tril(ones))` is exactly 0 and -inf, wherever in the tensor."""
     exprs = call.operands[0].exprs
-    if call.op == "Log" and exprs is not None and all(map(ex.is_boolean, exprs.flat)):
-        return True  # the mask log(tril(ones)): exactly 0 and -inf
-    return call.op not in UNSTEADY and (sample.dtype.kind != "f" or not call.op.startswith("Reduce"))
+    return call.op == "Log" and exprs is not None and all(map(ex.is_boolean, exprs.flat))
 
 
 def _exactly(call: Call, labels: Sequence[Labels]) -> Index | None:
@@ -114,13 +124,41 @@ def _exactly(call: Call, labels: Sequence[Labels]) -> Index | None:
     if not rule or dtype.kind not in "iufb" or any(operand.exprs is None for operand in operands):
         return None
     dims = joined_dims(operands, labels, np.broadcast_shapes(*(operand.cell for operand in operands)))
-    cells: list[Any] = [index_exprs(x, label, dims)[0] for x, label in zip(operands, labels, strict=True)]
-    if call.op in ("Div", "Mod") and not all(isinstance(e, int) and e > 0 for e in cells[1].flat):
+    cells = [index_exprs(x, label, dims) for x, label in zip(operands, labels, strict=True)]
+    if call.op in ("Div", "Mod") and not _are_divisors(cells[1]):
         return None
     exprs = entrywise(rule, *cells)
-    if call.op in ("Add", "Sub", "Mul", "Neg", "Abs", "Cast") and not keeps_exact(call, exprs, dims, dtype):
+    if call.op in GROWING and not keeps_exact(call, exprs, dims, dtype):
         return None
     return symbolic(dims, dtype, exprs)
+
+
+def _are_divisors(exprs: Array) -> bool:
+    return all(isinstance(e, int) and e > 0 for e in exprs.flat)
+
+
+def _in_disguise(call: Call, labels: Sequence[Labels]) -> Index | None:
+    """Integer arithmetic spelled another way: `floor(i / k)`, `(-1) ** i`, `i & 1`, and an index wrapped by `% n`."""
+    op, operands = call.op, call.operands
+    if op == "Floor" and (origin := operands[0].origin) and origin[0].op == "Div":
+        op, operands, labels = "FloorDiv", list(origin[1]), right_aligned(origin[1])
+    if op not in ("FloorDiv", "Pow", "BitwiseAnd", "Mod") or any(operand.exprs is None for operand in operands):
+        return None
+    dims = joined_dims(operands, labels, np.broadcast_shapes(*(operand.cell for operand in operands)))
+    a, b = (index_exprs(x, label, dims) for x, label in zip(operands, labels, strict=True))
+    dtype, extras = operands[0].dtype, Tensor(dims, operands[0].dtype).extras
+    if op == "FloorDiv" and _are_divisors(b):
+        # With a bit to spare, no quotient is rounded up to the next integer.
+        exact = keeps_exact(call, entrywise(lambda e: make("mul", e, 2), a), dims, dtype)
+        return symbolic(dims, dtype, entrywise(partial(make, "div"), a, b)) if exact else None
+    if op == "Pow" and set(a.flat) == {-1} and keeps_exact(call, b, dims, np.dtype(np.float32)):
+        return symbolic(dims, dtype, entrywise(lambda e: choose(make("mod", e, 2), -1, 1), b))
+    if op == "BitwiseAnd" and _are_divisors(b) and not any(bits & (bits + 1) for bits in b.flat):
+        return symbolic(dims, dtype, entrywise(lambda e, bits: make("mod", e, bits + 1), a, b))
+    sizes = {ex.affine(e) or (0, 0) for e in b.flat}
+    if op == "Mod" and len(sizes) == 1 and (size := sizes.pop())[0] == 1 and not call.attributes.get("fmod"):
+        return symbolic(dims, dtype, entrywise(lambda e: checked_index(e, size[1], extras), a))
+    return None
 
 
 def _expression_rule(call: Call) -> tuple[Callable[..., Expr] | None, np.dtype[Any]]:
@@ -128,17 +166,15 @@ def _expression_rule(call: Call) -> tuple[Callable[..., Expr] | None, np.dtype[A
     if op == "Cast":
         dtype = onnx.helper.tensor_dtype_to_np_dtype(call.attributes["to"])
         return (lambda a: a if dtype.kind != "b" or ex.is_boolean(a) else _not(_not(a))), dtype
-    if op == "Clip":
-        sides = [side for side, bound in zip((_max, _min), call.inputs[1:], strict=False) if bound is not None]
+    if op == "Clip" and not call.attributes:
+        sides = [
+            side for side, bound in zip((ex.maximum, ex.minimum), call.inputs[1:], strict=False) if bound is not None
+        ]
         return (lambda a, *ends: reduce(lambda e, k: sides[k](e, ends[k]), range(len(ends)), a)), dtype
     if op == "Div" and dtype.kind != "f":
         return _quotient, dtype
-    if op == "Mod" and call.attributes.get("fmod"):
-        return (
-            lambda a, b: choose(make("lt", a, 0), make("sub", 0, make("mod", make("sub", 0, a), b)), make("mod", a, b))
-        ), dtype
     if op == "Mod":
-        return (lambda a, b: make("mod", a, b)), dtype
+        return _remainder if call.attributes.get("fmod") else partial(make, "mod"), dtype
     return EXPRESSIONS.get(op), np.dtype(bool) if op in TESTS else dtype
 
 
@@ -187,14 +223,15 @@ def triangle(call: Call) -> list[Tensor]:
     return compute(call.instead("Where", mask, tensor, constant(np.zeros((), tensor.dtype))))
 
 
-def hot_at(index: Expr, at: Expr, extra: int, extras: tuple[int, ...]) -> Expr:
-    """Whether `index`, which may count from the end, names entry `at` of an axis of `N + extra`."""
-    inside = make("lt", index, ex.length(extra))
-    if not prove.always(choose(make("lt", index, make("sub", 0, ex.length(extra))), 0, inside), extras):
+def checked_index(index: Expr, extra: int, extras: tuple[int, ...]) -> Expr:
+    """`from_start`, for an index that is proved to lie within the axis."""
+    found = from_start(index, extra, extras)
+    if not prove.always(choose(make("lt", found, 0), 0, make("lt", found, ex.length(extra))), extras):
         raise NoRule("may index past the end of the sequence")
-    return make("eq", at, from_start(index, extra))
+    return found
 
 
-def from_start(index: Expr, extra: int) -> Expr:
-    negative = make("lt", index, 0) if ex.bounds(index, ex.ENDLESS)[0] < 0 else 0
+def from_start(index: Expr, extra: int, extras: tuple[int, ...]) -> Expr:
+    """An index that may count from the end of an axis of `N + extra` entries, counted from its start."""
+    negative = simplified(make("lt", index, 0), extras) if ex.bounds(index, ex.ENDLESS)[0] < 0 else 0
     return choose(negative, make("add", index, ex.length(extra)), index)

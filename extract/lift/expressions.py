@@ -9,7 +9,7 @@ the number of them all, and `first(h, i)` and `last(h, i)` are the outermost.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -58,6 +58,18 @@ def choose(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     return ("if", condition, then, otherwise)
 
 
+def minimum(a: Expr, b: Expr) -> Expr:
+    return choose(make("lt", b, a), b, a)
+
+
+def maximum(a: Expr, b: Expr) -> Expr:
+    return choose(make("lt", a, b), b, a)
+
+
+def rebuilt(op: str, operands: Sequence[Expr]) -> Expr:
+    return make(op, *operands) if op in _MEANING else choose(*operands) if op == "if" else (op, *operands)
+
+
 def length(extra: int) -> Expr:
     return make("add", N, extra)
 
@@ -89,16 +101,21 @@ def parts(e: Expr) -> Iterator[tuple[Any, ...]]:
             yield from parts(operand)
 
 
+def mentions(e: Expr, part: Expr) -> bool:
+    return any(each == part for each in parts(e))
+
+
 def heads_in(e: Expr) -> set[tuple[Any, ...]]:
     """A head is `("head", number, extra)`, where its keys number `N + extra`."""
     return {part for part in parts(e) if part[0] == "head"}
 
 
 def substitute(e: Expr, values: Mapping[Expr, Expr]) -> Expr:
-    if not isinstance(e, tuple) or e in values or e[0] == "head":
-        return values.get(e, e) if isinstance(e, tuple) else e
-    operands = [substitute(operand, values) for operand in e[1:]]
-    return make(e[0], *operands) if e[0] in _MEANING else choose(*operands) if e[0] == "if" else (e[0], *operands)
+    if not isinstance(e, tuple):
+        return e
+    if e in values or e[0] == "head":
+        return values.get(e, e)
+    return rebuilt(e[0], [substitute(operand, values) for operand in e[1:]])
 
 
 def evaluate(e: Expr, values: Mapping[Expr, Any]) -> Any:
@@ -122,6 +139,10 @@ def bounds(e: Expr, n: int, extra: int = 0) -> tuple[float, float]:
     if op in ("n", "t0", "t1", *CHOICES):
         return {"n": (1, n), "count": (0, n + extra), "total": (1, n + extra)}.get(op, (0, n + extra - 1))
     (a, b), (c, d) = (bounds(operand, n, extra) for operand in e[-2:])
+    if op == "if" and e[1] == ("lt", e[2], e[3]):
+        return min(a, c), min(b, d)
+    if op == "if" and e[1] == ("lt", e[3], e[2]):
+        return max(a, c), max(b, d)
     if op == "if":
         return min(a, c), max(b, d)
     if math.inf in map(abs, (a, b, c, d)):

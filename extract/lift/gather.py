@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from starfree.base.arrays import Array, Ints
 from starfree.extract.lift import expressions as ex
-from starfree.extract.lift import prove, selection
-from starfree.extract.lift.arithmetic import compute, fold, from_start, hot_at
+from starfree.extract.lift import prove, ties
+from starfree.extract.lift.arithmetic import checked_index, compute, fold, from_start
 from starfree.extract.lift.expressions import Expr, choose, make
-from starfree.extract.lift.layout import index_exprs, moved, reshaped
+from starfree.extract.lift.fetch import fetch
+from starfree.extract.lift.layout import index_exprs, moved, reshaped, term_of, with_dim
 from starfree.extract.lift.network import Dims, NoRule, Span, Tensor, Term
-from starfree.extract.lift.tensors import Call, Folded, Index, dim_of, entrywise, objects, sizes_of, symbolic, value_of
+from starfree.extract.lift.rows import NOT_A_CHOICE
+from starfree.extract.lift.tensors import (
+    Call,
+    Folded,
+    Index,
+    dim_of,
+    entrywise,
+    free,
+    is_filled_with,
+    objects,
+    sizes_of,
+    symbolic,
+    value_of,
+)
 
 
 def _counting(dims: Dims, axis: int) -> Array:
@@ -21,14 +39,13 @@ def _counting(dims: Dims, axis: int) -> Array:
     return objects(entries, [len(entries) if other == axis else 1 for other in range(len(dims))])
 
 
-def _free(dims: Dims) -> Dims:
-    return tuple(Span(dim.extra) if isinstance(dim, Span) else dim for dim in dims)
-
-
 def gather(call: Call) -> list[Tensor]:
     data, indices = call.operands
     if value_of(data) is not None and value_of(indices) is not None and data.value.size > 64:
         return fold(call)
+    if isinstance(indices, Folded) and call.op == "Gather" and not call.axis(0):
+        (inner,) = gather(replace(call, inputs=[data, indices.inner]))
+        return [reshaped(inner, [*indices.sizes, *sizes_of(data)[1:]])]
     if isinstance(data, Folded) and call.op == "Gather" and isinstance(indices, Index) and indices.exprs is not None:
         return [_from_folded(call, data, indices)]
     if not isinstance(data, Index | Term):
@@ -40,10 +57,8 @@ def gather(call: Call) -> list[Tensor]:
 
     if call.op == "Gather":
         axis, added = call.axis(0), len(indices.dims)
-        dims = _free((*data.dims[:axis], *indices.dims, *data.dims[axis + 1 :]))
-        _check_rank(dims)
-        exprs = index_exprs(indices, range(axis, axis + added), dims)[0]
-        assert exprs is not None
+        dims = free((*data.dims[:axis], *indices.dims, *data.dims[axis + 1 :]))
+        exprs = index_exprs(indices, range(axis, axis + added), dims)
         places = [_counting(dims, k if k < axis else k + added - 1) for k in range(len(data.dims)) if k != axis]
         places.insert(axis, exprs.reshape(exprs.shape + (1,) * (len(data.dims) - axis - 1)))
     elif call.op == "GatherElements":
@@ -52,19 +67,13 @@ def gather(call: Call) -> list[Tensor]:
     else:
         batch, named = call.attributes.get("batch_dims", 0), indices.cell[-1]
         rest = data.dims[batch + named :]
-        dims = _free((*indices.dims[:-1], *rest))
-        _check_rank(dims)
+        dims = free((*indices.dims[:-1], *rest))
         places = [_counting(dims, k) for k in range(batch)]
         places += [indices.exprs[..., k].reshape(indices.cell[:-1] + (1,) * len(rest)) for k in range(named)]
         places += [_counting(dims, k) for k in range(len(dims) - len(rest), len(dims))]
     if any(isinstance(e, tuple) for axis, at in enumerate(places) if axis not in data.axes for e in at.flat):
         return _look_up(call, data, indices)
     return [_take(call, data, dims, places)]
-
-
-def _check_rank(dims: Dims) -> None:
-    if sum(isinstance(dim, Span) for dim in dims) > 2:
-        raise NoRule("has more than two position axes")
 
 
 def _look_up(call: Call, table: Tensor, indices: Index) -> list[Tensor]:
@@ -85,8 +94,11 @@ def _take(call: Call, data: Index | Term, dims: Dims, places: list[Array]) -> Te
     cell = Tensor(dims, data.dtype).cell
     fixed = [0 if axis in data.axes else at.astype(np.int64) for axis, at in enumerate(places)]
     source: Ints = np.broadcast_to(data.numbered()[tuple(fixed)], cell)
+    extras = Tensor(dims, data.dtype).extras
+    # Into a term, an index is proved to be some place that exists; into positions, any expression will do.
+    counted = checked_index if isinstance(data, Index) else from_start
     along = [
-        np.broadcast_to(entrywise(lambda e, extra=extra: from_start(e, extra), places[axis]), cell)
+        np.broadcast_to(entrywise(partial(counted, extra=extra, extras=extras), places[axis]), cell)
         for axis, extra in zip(data.axes, data.extras, strict=True)
     ]
     distinct = [list(dict.fromkeys(at.flat)) for at in along]
@@ -97,15 +109,15 @@ def _take(call: Call, data: Index | Term, dims: Dims, places: list[Array]) -> Te
             return symbolic(dims, data.dtype, found)
         if not any(ex.heads_in(e) for each in distinct for e in each) and all(len(each) == 1 for each in distinct):
             return moved(data, dims, source, [each[0] for each in distinct])
-        data = selection.term_of(call, data)
+        data = term_of(call, data)
     if len(data.varying) == 1:
-        return selection.fetch(call, data, data.varying[0], dims, along[data.varying[0]], source)
-    spans = list(dims)
+        return fetch(call, data, dims, along[data.varying[0]], source)
     for k in data.varying:
-        if len(distinct[k]) > 1 or distinct[k][0] not in ex.T or distinct[0] == distinct[1]:
+        (index, *others), result = distinct[k], Tensor(dims, data.dtype)
+        if others or index not in ex.T or distinct[0] == distinct[1] or extras[ex.T.index(index)] != data.extras[k]:
             raise NoRule("fetches from a pairwise tensor")
-        spans[Tensor(dims, data.dtype).axes[ex.T.index(distinct[k][0])]] = data.spans[k]
-    return moved(data, tuple(spans), source, [each[0] if k in data.varying else 0 for k, each in enumerate(distinct)])
+        dims = with_dim(dims, result.axes[ex.T.index(index)], data.spans[k])
+    return moved(data, dims, source, [each[0] if k in data.varying else 0 for k, each in enumerate(distinct)])
 
 
 def _from_folded(call: Call, data: Folded, indices: Index) -> Tensor:
@@ -123,14 +135,12 @@ def _from_folded(call: Call, data: Folded, indices: Index) -> Tensor:
         guess = ex.substitute(e, {part: 0 for part in ex.parts(e) if part[0] in (*ex.CHOICES, "t0", "t1")})
         found = int(ex.evaluate(guess, {ex.N: 1000})) // (1000 + shift // slope)
         within = make("sub", e, make("mul", found, size))
-        if not 0 <= found < slope or not prove.always(
-            choose(make("lt", within, 0), 0, make("lt", within, size)), indices.extras
-        ):
-            raise NoRule(selection.NOT_A_CHOICE)
+        inside = choose(make("lt", within, 0), 0, make("lt", within, size))
+        if not 0 <= found < slope or not prove.always(inside, indices.extras):
+            raise NoRule(NOT_A_CHOICE)
         return found
 
-    assert indices.exprs is not None
-    dims, exprs = (*indices.dims, *rest), indices.exprs.reshape(indices.cell + (1,) * len(rest))
+    dims, exprs = (*indices.dims, *rest), indices.written.reshape(indices.cell + (1,) * len(rest))
     blocks = entrywise(block, exprs)
     places = [blocks, entrywise(lambda e, k: make("sub", e, make("mul", k, size)), exprs, blocks)]
     return _take(call, inner, dims, places + [_counting(dims, k) for k in range(len(indices.dims), len(dims))])
@@ -144,41 +154,33 @@ def one_hot(call: Call) -> list[Tensor]:
     if not isinstance(indices, Index) or indices.exprs is None or not isinstance(span, Span):
         raise NoRule("makes one-hot rows of something other than a position")
     off, on = call.sizes(2) or []
-    dims = (*indices.dims[:axis], span, *indices.dims[axis:])
-    _check_rank(dims)
-    exprs = index_exprs(indices, [k + (k >= axis) for k in range(len(indices.dims))], dims)[0]
-    assert exprs is not None
-    extras = Tensor(dims, values.dtype).extras
-    hot = entrywise(
-        lambda e, at: choose(hot_at(e, at, span.extra, extras), on, off),
-        np.expand_dims(exprs, axis),
-        _counting(dims, axis),
-    )
-    return [symbolic(dims, values.dtype, hot)]
+    dims = free((*indices.dims[:axis], span, *indices.dims[axis:]))
+    exprs = index_exprs(indices, [k + (k >= axis) for k in range(len(indices.dims))], dims)
+    hot = _hot(np.expand_dims(exprs, axis), Tensor(dims, values.dtype), axis)
+    return [symbolic(dims, values.dtype, entrywise(lambda e: choose(e, on, off), hot))]
+
+
+def _hot(indices: Array, result: Tensor, axis: int) -> Array:
+    """Whether each entry of `result` is the one that `indices` name along its position axis `axis`."""
+    ordinal, extras = result.axes.index(axis), result.extras
+    return entrywise(lambda e: make("eq", ex.T[ordinal], checked_index(e, extras[ordinal], extras)), indices)
 
 
 def scatter(call: Call) -> list[Tensor]:
-    """ScatterElements of one entry to each row: how PyTorch makes a one-hot row."""
+    """ScatterElements of one entry to each row: how PyTorch makes a one-hot row, or keeps the top score."""
     data, indices, updates = call.operands
-    axis = call.axis(0)
+    axis, labels = call.axis(0), range(len(data.dims))
     if axis not in data.axes:
         return compute(call)
-    labels = range(len(data.dims))
-    whole = all(dim == (1 if k == axis else _free(data.dims)[k]) for k, dim in enumerate(_free(indices.dims)))
-    if (
-        not whole
-        or call.attributes.get("reduction", b"none") != b"none"
-        or any(getattr(x, "exprs", None) is None for x in call.operands)
-    ):
+    plain = call.attributes.get("reduction", b"none") == b"none" and all(isinstance(x, Index) for x in (data, indices))
+    if not plain or indices.dims != with_dim(data.dims, axis, 1):
         raise NoRule("scatters along the sequence")
-    extra = data.extras[data.axes.index(axis)]
-    index, update = (index_exprs(x, labels, data.dims)[0] for x in (indices, updates))
-    assert index is not None and update is not None
-    exprs = entrywise(
-        lambda old, e, new, at: choose(hot_at(e, at, extra, data.extras), new, old),
-        data.exprs,
-        index,
-        update,
-        _counting(data.dims, axis),
-    )
-    return [symbolic(data.dims, data.dtype, exprs)]
+    hot = _hot(index_exprs(indices, labels, data.dims), data, axis)
+    if isinstance(updates, Index):
+        exprs = entrywise(choose, hot, index_exprs(updates, labels, data.dims), data.written)
+        return [symbolic(data.dims, data.dtype, exprs)]
+    if call.lifting.tops.get(updates) is False and is_filled_with(data, -math.inf):
+        choice = symbolic(data.dims, np.dtype(bool), hot)
+        if kept := ties.only_kept(call, choice, updates.value):
+            return [kept]
+    raise NoRule("scatters along the sequence")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -33,9 +32,12 @@ from starfree.extract.lift.tensors import (
     Call,
     Folded,
     Index,
+    Pieces,
+    Stretch,
     constant,
     dim_of,
     entrywise,
+    free,
     objects,
     sizes_of,
     symbolic,
@@ -59,17 +61,29 @@ def moved(tensor: Tensor, dims: Dims, source: Ints, indices: Sequence[Expr] | No
             return constant(np.asarray(tensor.value.ravel()[source]))
         values = dict(zip(ex.T, indices, strict=False))
         if tensor.exprs is None or source.size > LARGEST_CELL:
-            free = tuple(Span(dim.extra) if isinstance(dim, Span) else dim for dim in dims)
-            return Index(free, tensor.dtype, basis=frozenset(ex.substitute(e, values) for e in tensor.determinants))
+            basis = frozenset(ex.substitute(e, values) for e in tensor.determinants)
+            return Index(free(dims), tensor.dtype, basis=basis)
         exprs = tensor.exprs.ravel()[source.ravel()].reshape(source.shape)
-        unchanged = all(old == new for old, new in values.items())
-        return symbolic(
-            dims, tensor.dtype, exprs if unchanged else entrywise(lambda e: ex.substitute(e, values), exprs)
-        )
+        if any(old != new for old, new in values.items()):
+            exprs = entrywise(lambda e: ex.substitute(e, values), exprs)
+        return symbolic(dims, tensor.dtype, exprs)
+    if isinstance(tensor, Stretch) and list(indices) == [ex.T[0]]:
+        return _moved_stretch(tensor, dims, source)
     if not isinstance(tensor, Term):
         raise NoRule("rearranges a tensor that mixes positions with other axes")
     axes = tuple(ex.T.index(index) if index in ex.T else None for index in indices)
     return rearranged(tensor, dims, source, axes, tensor.anchor)
+
+
+def _moved_stretch(stretch: Stretch, dims: Dims, source: Ints) -> Stretch:
+    (axis,) = Tensor(dims, stretch.dtype).axes
+    term = rearranged(stretch.term, with_dim(dims, axis, stretch.term.spans[0]), source, (0,), None)
+
+    def moved_row(row: Tensor | None) -> Tensor | None:
+        return row and moved(row, term.cell, np.broadcast_to(row.numbered(), stretch.cell).ravel()[source])
+
+    before, after = (tuple(map(moved_row, rows)) for rows in stretch.rows)
+    return Stretch(dims, stretch.dtype, stretch.call, term, before, after, stretch.skip, stretch.drop)
 
 
 def rearranged(term: Term, dims: Dims, source: Ints, axes: AxisMap, anchor: End | None) -> Term:
@@ -146,6 +160,11 @@ def joined_terms(
     return dims, {"args": tuple(terms), "maps": maps, "anchor": anchors.pop() if anchors else None}
 
 
+def term_of(call: Call, tensor: Tensor) -> Term:
+    term: Term = joined_terms(call, [tensor], [range(len(tensor.dims))], tensor.dims)[1]["args"][0]
+    return term
+
+
 def right_aligned(tensors: Sequence[Tensor], rank: int | None = None) -> list[Labels]:
     rank = max(len(tensor.dims) for tensor in tensors) if rank is None else rank
     return [range(rank - len(tensor.dims), rank) for tensor in tensors]
@@ -166,7 +185,10 @@ def shape(call: Call) -> list[Tensor]:
 
 
 def _product(sizes: Sequence[Expr]) -> Expr:
-    return reduce(lambda a, b: ex.make("mul", a, b), sizes, 1)
+    found: Expr = 1
+    for size in sizes:
+        found = ex.make("mul", found, size)
+    return found
 
 
 def transpose(call: Call) -> list[Tensor]:
@@ -189,6 +211,8 @@ def reshape(call: Call) -> list[Tensor]:
         for axis in sorted(axis % (len(old) + len(axes)) for axis in axes):
             new.insert(axis, 1)
     elif call.op == "Squeeze":
+        if not call.numbers(1, "axes") and min(tensor.extras, default=0) < 0:
+            raise NoRule("drops a position axis at the length where it has one entry")
         axes = call.numbers(1, "axes") or [axis for axis, size in enumerate(old) if size == 1]
         new = [size for axis, size in enumerate(old) if axis not in axes and axis - len(old) not in axes]
     else:
@@ -265,6 +289,22 @@ def split(call: Call) -> list[Tensor]:
     return [moved(tensor, with_dim(tensor.dims, axis, piece.shape[axis]), piece) for piece in pieces]
 
 
+def sequence_at(call: Call) -> list[Tensor]:
+    """SequenceAt and SplitToSequence, the second of which only hands on its call."""
+    if call.op == "SplitToSequence":
+        return [Pieces((), call.inputs[0].dtype, call)]
+    whole, (index,) = call.inputs[0].call, call.numbers(1) or []
+    tensor, axis, sizes = whole.inputs[0], whole.axis(0), whole.numbers(1)
+    if axis in tensor.axes:
+        raise NoRule("splits the sequence")
+    step = 1 if sizes is None else None if whole.inputs[1].dims else sizes[0]
+    cuts = np.arange(step, tensor.cell[axis], step) if step else np.cumsum(sizes or [])[:-1]
+    piece = np.split(tensor.numbered(), cuts, axis)[index]
+    if sizes is None and not whole.attributes.get("keepdims", 1):
+        return [moved(tensor, tensor.dims[:axis] + tensor.dims[axis + 1 :], piece.squeeze(axis))]
+    return [moved(tensor, with_dim(tensor.dims, axis, piece.shape[axis]), piece)]
+
+
 def with_dim(dims: Dims, axis: int, dim: int | Span) -> Dims:
     return (*dims[:axis], dim, *dims[axis + 1 :])
 
@@ -279,10 +319,17 @@ def flipped(tensor: Tensor, axis: int) -> Tensor:
     return moved(tensor, with_dim(tensor.dims, axis, span), tensor.numbered(), indices)
 
 
-def index_exprs(tensor: Index, label: Labels, dims: Dims) -> tuple[Array | None, frozenset[Expr]]:
-    """An operand's expressions and determinants, in terms of the position axes of the result."""
-    values = {old: ex.T[k] for old, k in zip(ex.T, axis_map(tensor, label, dims), strict=False) if old != ex.T[k]}
-    if not values:
-        return tensor.exprs, tensor.determinants
-    exprs = None if tensor.exprs is None else entrywise(lambda e: ex.substitute(e, values), tensor.exprs)
-    return exprs, frozenset(ex.substitute(e, values) for e in tensor.determinants)
+def _renaming(tensor: Tensor, label: Labels, dims: Dims) -> dict[Expr, Expr]:
+    return {old: ex.T[k] for old, k in zip(ex.T, axis_map(tensor, label, dims), strict=False) if old != ex.T[k]}
+
+
+def index_exprs(tensor: Index, label: Labels, dims: Dims) -> Array:
+    """An operand's expressions, in terms of the position axes of the result."""
+    values = _renaming(tensor, label, dims)
+    return entrywise(lambda e: ex.substitute(e, values), tensor.written) if values else tensor.written
+
+
+def index_basis(tensor: Index, label: Labels, dims: Dims) -> frozenset[Expr]:
+    """An operand's determinants, in terms of the position axes of the result."""
+    values = _renaming(tensor, label, dims)
+    return frozenset(ex.substitute(e, values) for e in tensor.determinants) if values else tensor.determinants

@@ -10,7 +10,7 @@ from starfree.base.arrays import Array
 from starfree.extract.lift import expressions as ex
 from starfree.extract.lift.network import Tensor
 from starfree.extract.lift.operators import STEADY
-from starfree.extract.lift.tensors import Call, Index, constant, entrywise, symbolic, value_of
+from starfree.extract.lift.tensors import Call, Index, constant, entrywise, run, symbolic, value_of
 
 
 @dataclass(eq=False, repr=False)
@@ -31,12 +31,11 @@ def through_levels(call: Call) -> Tensor | None:
     scalars = [value_of(operand) for operand in call.operands]
     if any(x is not None and (x.size > 1 or x.ndim > len(levels.dims)) for x in scalars):
         return None
-    (values,) = call.kernel([levels.values if x is None else x.reshape(()) for x in scalars])
+    (values,) = run(call.kernel, [levels.values if x is None else x.reshape(()) for x in scalars])
     if (exprs := constant(values).exprs) is None:
         return Levels(levels.dims, values.dtype, levels.choice, values)
-    assert levels.choice.exprs is not None
     off, on = exprs.tolist()
-    return symbolic(levels.dims, values.dtype, entrywise(lambda e: ex.choose(e, on, off), levels.choice.exprs))
+    return symbolic(levels.dims, values.dtype, entrywise(lambda e: ex.choose(e, on, off), levels.choice.written))
 
 
 def _as_levels(tensor: Tensor) -> Levels | None:
@@ -51,4 +50,4 @@ def _as_levels(tensor: Tensor) -> Levels | None:
         values = np.array(pair[::-1], tensor.dtype)
     else:
         choice, values = tensor, np.array([0, 1], tensor.dtype)
-    return Levels(tensor.dims, tensor.dtype, choice, values) if all(map(ex.is_boolean, choice.determinants)) else None
+    return Levels(tensor.dims, tensor.dtype, choice, values) if all(map(ex.is_boolean, choice.written.flat)) else None

@@ -8,6 +8,7 @@ such axis is position-wise, and one with two is pairwise. Positions interact onl
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +20,10 @@ from starfree.base.arrays import Array, Ints
 
 if TYPE_CHECKING:
     from starfree.extract.kernel import Kernel
+
+# Scores further apart than this keep their order through a softmax in float32: their exponentials differ by 4
+# units of 2^-24, of which exp loses under 1 so near to 0, and the division 2. Nearer ones may come out equal.
+SOFTMAX_GAP = 2.0**-22
 
 _serials = itertools.count()
 
@@ -89,7 +94,7 @@ class Tensor:
         return tuple(span.extra for span in self.spans)
 
     def numbered(self) -> Ints:
-        return np.arange(int(np.prod(self.cell))).reshape(self.cell)
+        return np.arange(math.prod(self.cell)).reshape(self.cell)
 
 
 @dataclass(eq=False, repr=False)
@@ -180,7 +185,7 @@ class Contest:
     node: str
     score: Term | None  # None where all keys tie
     key: int = 0  # which of the score's position axes
-    softened: list[Term] = field(default_factory=list)  # scores whose softmax was cancelled, so must be finite
+    softened: list[Term] = field(default_factory=list)  # scores that must have a finite top in every row
     compared_after_softmax: bool = False
 
     @property
@@ -190,7 +195,22 @@ class Contest:
 
     @property
     def heads(self) -> int:
-        return int(np.prod(self.score.cell)) if self.score else 1
+        return math.prod(self.score.cell) if self.score else 1
+
+    @property
+    def anchor(self) -> End | None:
+        """A single query is taken to be at the last position, from where it sees every key."""
+        return "last" if self.query is None else None
+
+    @property
+    def resolution(self) -> float:
+        """Scores that differ by no more than this may be compared as equal, or the wrong way round."""
+        half = self.score is not None and self.score.dtype.itemsize <= 2
+        return self.compared_after_softmax * SOFTMAX_GAP * (2**13 if half else 1)
+
+    def insist_on_finite(self, score: Term) -> None:
+        if score not in self.softened:
+            self.softened.append(score)
 
 
 @dataclass(eq=False, repr=False)

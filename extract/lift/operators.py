@@ -5,10 +5,10 @@ An operator that mixes no position axis is position-wise, whatever it computes: 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
 
 from starfree.extract.lift.layout import Labels, right_aligned
-from starfree.extract.lift.network import NoRule, Span, Tensor, Term
+from starfree.extract.lift.network import NoRule, Tensor
 from starfree.extract.lift.tensors import Call, Index, value_of
 
 
@@ -25,6 +25,7 @@ STEADY = _names("""
 # These use one routine for whole vectors and another for what is left over, or may.
 UNSTEADY = _names("Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh Elu Log Mish Selu Sin Sinh Softplus Swish Tan")
 ELEMENTWISE = STEADY | UNSTEADY
+UNSTEADY_IN_DOUBLE = _names("BiasGelu Erf Exp FastGelu Gelu LogSoftmax QuickGelu Sigmoid Softmax Tanh")
 
 REDUCTIONS = _names("""
     ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
@@ -61,13 +62,13 @@ def mixed_axes(call: Call) -> list[int]:
     if op == "CumSum":
         return [axis % rank for axis in call.numbers(1) or []]
     if op == "Pad":
-        pads, padded = call.numbers(1) or [], call.numbers(3) or range(rank)
+        pads, padded = call.numbers(1, "pads") or [], call.numbers(3) or range(rank)
         return [axis % rank for k, axis in enumerate(padded) if pads[k] or pads[k + len(padded)]]
     if op == "Conv":
         sizes, pads = call.inputs[1].cell[2:], given.get("pads", [0] * 2 * (rank - 2))
         strides = given.get("strides", [1] * (rank - 2))
         return [1, *(k + 2 for k, size in enumerate(sizes) if size * strides[k] > 1 or any(pads[k :: rank - 2]))]
-    if op == "BatchNormalization" and not given.get("training_mode"):
+    if op == "BatchNormalization" and not given.get("training_mode") and len(call.node.output) == 1:
         return [1]
     if op.endswith("Normalization") and op not in SKIP_NORMS | {"LpNormalization"}:
         return list(range(op != "BatchNormalization", rank))
@@ -120,36 +121,47 @@ def subscripts(call: Call) -> tuple[list[str], str]:
     return [a, *between, b], "".join(s for s in batch + "ij" if s in a + b)
 
 
-def is_noisy(call: Call, args: Sequence[Term], result: Tensor) -> bool:
+def is_noisy(call: Call, result: Tensor) -> bool:
     """Whether onnxruntime may round the same numbers differently at another position or length."""
-    op, first = call.op, call.operands[0]
+    op = call.op
     if result.dtype.kind != "f":
         return False
     if op in REDUCTIONS - STEADY_REDUCTIONS:
-        axes = mixed_axes(call)
-        width = first.numbered().size // result.numbered().size
-        innermost = all(first.dims[k] == 1 or k in axes for k in range(min(axes, default=0), len(first.dims)))
-        return bool(width > 2 and not (innermost and (width <= 4 or width % 4 == 0) and op[6:] in ("Sum", "Mean")))
-    if op in PRODUCTS or op == "Conv":
-        second = call.operands[min(1, len(args) - 1)]
-        if op not in ("Einsum", "Conv") and isinstance(second, Index) and second.stored and len(second.dims) <= 2:
-            return False  # packed weights: one routine for every number of rows
-        if op == "Conv":
-            return not result.axes
-        # Otherwise a single row or column goes another way than several do, and long sums are cut up by shape.
-        inputs, output = subscripts(call)
-        sizes = {s: dim for arg, each in zip(args, inputs, strict=False) for s, dim in zip(each, arg.dims, strict=True)}
-        own = [[s for s in each if s in output and sum(s in other for other in inputs[:2]) == 1] for each in inputs[:2]]
-        if op != "Einsum":
-            own = [[s for s in each if s in "ij"] for each in own]
-        terms = max((size for s, size in sizes.items() if s not in output and not isinstance(size, Span)), default=1)
-        single = [all(result.dims[output.index(s)] == 1 for s in each) for each in own]
-        return terms > 1 and (
-            single[0] or (single[-1] and args[-1].depth + len(args[-1].axes) > 0) or terms > LONGEST_STEADY_PRODUCT
-        )
-    return op in UNSTEADY or (op == "Pow" and not _has_plain_exponent(call))
+        return _is_noisy_reduction(call)
+    if op in PRODUCTS:
+        return _is_noisy_product(call, result)
+    if op == "Conv":
+        return not result.axes
+    if op == "Pow":
+        exponent = value_of(call.operands[1])
+        return exponent is None or exponent.size > 1 or (not result.axes and math.prod(result.cell) == 1)
+    in_double = result.dtype.itemsize == 8 and op in UNSTEADY_IN_DOUBLE
+    return in_double or op in UNSTEADY or op in ("InstanceNormalization", "GroupNormalization")
 
 
-def _has_plain_exponent(call: Call) -> bool:
-    exponent = value_of(call.operands[1])
-    return exponent is not None and exponent.size == 1
+def _is_noisy_reduction(call: Call) -> bool:
+    """A row is added up by vectors from the first aligned entry on, so all rows must be aligned alike."""
+    data, axes = call.operands[0], mixed_axes(call)
+    width = math.prod(data.cell[axis] for axis in axes)
+    innermost = all(data.dims[k] == 1 or k in axes for k in range(min(axes, default=0), len(data.dims)))
+    aligned = width * data.dtype.itemsize <= 16 or width % 4 == 0
+    return width > 2 and not (innermost and aligned and call.op in ("ReduceSum", "ReduceMean"))
+
+
+def _is_noisy_product(call: Call, result: Tensor) -> bool:
+    """A single row or column goes another way than several do, and long sums are cut up by shape."""
+    (inputs, output), weights = subscripts(call), call.operands[-1 if call.op == "Einsum" else 1]
+    if call.op != "Einsum" and isinstance(weights, Index) and weights.stored and len(weights.dims) <= 2:
+        return False  # packed weights: one routine for every number of rows
+    pairs = zip(call.operands, inputs, strict=False)
+    summed = {
+        s: size for x, each in pairs for s, size in zip(each, x.cell, strict=True) if s not in output and size > 1
+    }
+    if call.op != "Einsum":
+        own = [[s for s in each if s in "ij"] for each in inputs[:2]]
+    elif len(inputs) == 2 and all(s in each for s in summed for each in inputs):
+        own = [[s for s in each if s in output and s not in other] for each, other in (inputs, inputs[::-1])]
+    else:
+        return bool(summed)  # by way of a reduction
+    single = any(all(result.dims[output.index(s)] == 1 for s in each) for each in own)
+    return bool(summed) and (single or math.prod(summed.values()) > LONGEST_STEADY_PRODUCT)

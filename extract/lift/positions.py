@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from starfree.base import limits
 from starfree.base.arrays import Array, distinct_rows
 from starfree.extract.lift import expressions as ex
-from starfree.extract.lift import prove
+from starfree.extract.lift.linear import evident_pattern
 from starfree.extract.lift.network import Bias, Fixed, NoRule, Offsets, Pattern, Positions, Span, Term
 from starfree.extract.lift.tensors import Call, Index
 
@@ -25,6 +25,13 @@ Samples = Iterator[tuple[tuple[Array, ...], Array]]
 
 def as_term(call: Call, tensor: Index, spans: list[Span]) -> Term:
     """`spans` says which positions the entries along each of its position axes stand for."""
+    known, asked = call.lifting.terms, (tensor, tuple(spans))
+    if asked not in known:
+        known[asked] = _tabulated(call, tensor, spans)
+    return known[asked]
+
+
+def _tabulated(call: Call, tensor: Index, spans: list[Span]) -> Term:
     if tensor.selects:
         raise NoRule("uses the choice of a head other than to fetch a value")
     variables = {part for e in tensor.determinants for part in ex.parts(e)}
@@ -82,7 +89,7 @@ class _Source:
         if self.opposed:
             renamed[ex.T[1]] = ex.mirrored(ex.T[1], self.extra)
         self.basis = frozenset(ex.substitute(e, renamed) for e in tensor.determinants)
-        self.sees_length = any(ex.N in ex.parts(e) for e in self.basis)
+        self.sees_length = any(ex.mentions(e, ex.N) for e in self.basis)
         self.limit = min(tensor.limit, max_tokens)
         self.cells = cache(self._cells)
 
@@ -113,36 +120,43 @@ class _Source:
         table, filled = np.zeros(shape + self.tensor.cell, self.tensor.dtype), np.zeros(shape, bool)
         for where, cells in self._samples(pattern, longest, every_length):
             table[where], filled[where] = cells, True
-        if not all(
-            np.array_equal(table[where], cells) for where, cells in self._samples(pattern, longest, every_length)
-        ):
-            return None
+        for where, cells in self._samples(pattern, longest, every_length):
+            if not np.array_equal(table[where], cells):
+                return None
         # Entries that no word reaches copy a typical one, so that they add no variety.
         typical = table[-1] if len(self.used) == 1 else table[-1, -1]
         table[~filled] = np.broadcast_to(typical, table.shape)[~filled]
         return table
 
     def find_pattern(self) -> tuple[Pattern, Array] | None:
-        """By z3 for all lengths; or, where a buffer or the model ends, by looking at every length there is."""
-        moduli = [part[2] for e in self.basis for part in ex.parts(e) if part[0] in ("mod", "div")]
-        extras = (self.extra,) * len(self.used)
-
-        def proved(pattern: Pattern) -> bool:
-            return prove.follows(self.basis, extras, pattern)
+        """Proved for all lengths; or, where a buffer or the model ends, seen at every length there is."""
 
         def seen(pattern: Pattern) -> bool:
-            return self._table(pattern, int(self.limit)) is not None
+            return self._table(pattern, longest) is not None
 
-        bare = any(e in ex.T for e in self.basis)  # tells all positions apart: no need to ask z3
-        periods = sorted({1, math.lcm(*moduli), math.prod(moduli)})
-        if not bare and (pattern := self._search(proved, periods, limits.POSITION_CLASSES)):
-            longest = pattern.head + 2 * pattern.period + pattern.reach + pattern.tail + abs(self.extra)
-            table = self._table(pattern, int(min(longest, self.limit)))
-        elif self.limit <= limits.POSITION_CLASSES and (pattern := self._search(seen, BUFFER_PERIODS, self.limit)):
-            table = self._table(pattern, int(self.limit))
-        else:
+        if pattern := self._proved_pattern():
+            # Every combination of its classes occurs by this length, so looking settles any coarser pattern too.
+            enough = pattern.head + 2 * pattern.period + pattern.reach + pattern.tail + abs(self.extra)
+            longest = int(min(enough, self.limit))
+            pattern = _shrunk(pattern, seen)
+        elif self.limit <= limits.POSITION_CLASSES:
+            longest = int(self.limit)
+            pattern = self._search(seen, BUFFER_PERIODS, longest)
+        table = self._table(pattern, longest) if pattern else None
+        return (pattern, table) if pattern and table is not None else None
+
+    def _proved_pattern(self) -> Pattern | None:
+        if any(e in ex.T for e in self.basis):  # which tells all positions apart
             return None
-        return None if table is None else (pattern, table)
+        if pattern := evident_pattern(self.basis):
+            # The distance from the end is that from N, less the entries that the axis has beyond N.
+            pattern = pattern._replace(tail=pattern.tail and pattern.tail + abs(self.extra))
+            return pattern if pattern.classes <= 2 * limits.POSITION_CLASSES else None
+        from starfree.extract.lift import solver
+
+        moduli = [part[2] for e in self.basis for part in ex.parts(e) if part[0] in ("mod", "div")]
+        follows = partial(solver.follows, self.basis, (self.extra,) * len(self.used))
+        return self._search(follows, sorted({1, math.lcm(*moduli), math.prod(moduli)}), limits.POSITION_CLASSES)
 
     def _search(self, fits: Callable[[Pattern], bool], periods: range | list[int], most: float) -> Pattern | None:
         """Double every parameter until the pattern fits, then shrink each in turn."""
@@ -170,7 +184,7 @@ def _shrunk(pattern: Pattern, fits: Callable[[Pattern], bool]) -> Pattern:
 def offset_kinds(terms: list[Offsets], reach: int, signs: list[int]) -> list[int]:
     """For each offset from `-reach` to `reach`, a number that is equal where none of `terms` differs."""
     offsets = np.arange(-reach, reach + 1)
-    columns = [np.zeros(len(offsets), np.int64)]
+    columns: list[Array] = [np.zeros(len(offsets), np.int64)]
     for term, sign in zip(terms, signs, strict=True):
         rows = np.moveaxis(term.table, 2, 0)
         columns.append(distinct_rows(rows.reshape(len(rows), -1))[1][term.pattern.offset(sign * offsets)])

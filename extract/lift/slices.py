@@ -1,17 +1,20 @@
-"""Rules for Slice and Concat: flips, the first or last position, buffers cut to length, and added tokens."""
+"""Rules for Slice, Concat and Pad: flips, the first or last position, buffers cut to length, and added tokens."""
 
 from __future__ import annotations
 
-import numpy as np
-import onnx
+from collections.abc import Sequence
+from dataclasses import replace
 
-from starfree.base.arrays import Array
-from starfree.extract.kernel import Kernel
+import numpy as np
+
 from starfree.extract.lift import expressions as ex
+from starfree.extract.lift import shifts
+from starfree.extract.lift.arithmetic import compute
 from starfree.extract.lift.expressions import Expr
-from starfree.extract.lift.layout import at_end, flipped, index_exprs, joined_dims, joined_terms, moved, with_dim
-from starfree.extract.lift.network import Computed, Dims, NoRule, Pattern, Positions, Rearranged, Span, Tensor, Term
-from starfree.extract.lift.tensors import Call, Folded, Index, constant, dim_of, entrywise, symbolic, value_of
+from starfree.extract.lift.layout import at_end, flipped, index_basis, joined_dims, joined_terms, moved, with_dim
+from starfree.extract.lift.network import NoRule, Rearranged, Span, Tensor, Term
+from starfree.extract.lift.operators import mixed_axes
+from starfree.extract.lift.tensors import Call, Folded, Index, Stretch, constant, dim_of, entrywise, symbolic
 
 FAR = (1 << 31) - 1  # exporters write this, or more, for "to the end"
 
@@ -54,21 +57,31 @@ def _slice_positions(call: Call, tensor: Tensor, axis: int, start: Expr, end: Ex
 
     first, stop = place(start), place(end)
     if step == -1 and first in ((1, -1), (1, 0)) and stop == (0, -1):
-        return flipped(tensor, axis)
+        return flipped(shifts.settled(tensor), axis)
     first = max(first, (0, 0))
     if step == 1 and (first, stop) == ((0, 0), (1, 0)):
         return tensor
-    indices, one = list(ex.T[: len(tensor.axes)]), with_dim(tensor.dims, axis, 1)
-    if step == 1 and (first, stop) in (((0, 0), (0, 1)), ((1, -1), (1, 0))):
-        if isinstance(tensor, Term):
-            return at_end(call, tensor, ordinal, "last" if first[0] else "first", one, tensor.numbered())
-        indices.insert(ordinal, ex.length(extra - 1) if first[0] else 0)
-        return moved(tensor, one, tensor.numbered(), indices[:-1])
-    if step == 1 and first[0] == 0 and stop[0] == 1 and isinstance(tensor, Index):
-        indices[ordinal] = ex.make("add", indices[ordinal], first[1])
-        dims = with_dim(tensor.dims, axis, dim_of(ex.length(extra - first[1] + stop[1])))
-        return moved(tensor, dims, tensor.numbered(), indices)
-    raise NoRule("takes part of the sequence")
+    if step == 1 and first[0] == 0 and stop[0] == 1:
+        return _cut(call, tensor, axis, first[1], -stop[1])
+    if step != 1 or (first, stop) not in (((0, 0), (0, 1)), ((1, -1), (1, 0))):
+        raise NoRule(shifts.PART)
+    tensor = shifts.settled(tensor)
+    one = with_dim(tensor.dims, axis, 1)
+    if isinstance(tensor, Term):
+        return at_end(call, tensor, ordinal, "last" if first[0] else "first", one, tensor.numbered())
+    indices = list(ex.T[: len(tensor.axes) - 1])
+    indices.insert(ordinal, ex.length(extra - 1) if first[0] else 0)
+    return moved(tensor, one, tensor.numbered(), indices)
+
+
+def _cut(call: Call, tensor: Tensor, axis: int, skip: int, drop: int) -> Tensor:
+    """Without the first `skip` and the last `drop` positions."""
+    if not isinstance(tensor, Index):
+        return shifts.resized(call, shifts.stretch_of(call, tensor), skip=skip, drop=drop)
+    ordinal, indices = tensor.axes.index(axis), list(ex.T[: len(tensor.axes)])
+    indices[ordinal] = ex.make("add", indices[ordinal], skip)
+    dims = with_dim(tensor.dims, axis, dim_of(ex.length(tensor.extras[ordinal] - skip - drop)))
+    return moved(tensor, dims, tensor.numbered(), indices)
 
 
 def _cut_buffer(call: Call, tensor: Tensor, axis: int, start: Expr, end: Expr, step: int) -> Tensor:
@@ -76,7 +89,8 @@ def _cut_buffer(call: Call, tensor: Tensor, axis: int, start: Expr, end: Expr, s
     if not isinstance(tensor, Index) or step != 1 or not isinstance(start, int) or start < 0 or len(tensor.axes) > 1:
         raise NoRule("slices by the length of the input")
     span = dim_of(ex.make("sub", end, start))
-    assert isinstance(span, Span)
+    if not isinstance(span, Span):
+        raise NoRule("slices by the length of the input")
     limit = tensor.cell[axis] - start - span.extra
     call.shorten(limit, "runs off the end of a buffer")
     dims = with_dim(tensor.dims, axis, span)
@@ -87,18 +101,19 @@ def _cut_buffer(call: Call, tensor: Tensor, axis: int, start: Expr, end: Expr, s
         if base is not None and rises.tolist() in ([0], [1]):  # a stored row of ones, or a stored range
             rise = ex.make("mul", at, int(rises[0])) if rises[0] else 0
             return symbolic(dims, tensor.dtype, entrywise(lambda e: ex.make("add", e, rise), base))
-    basis = index_exprs(tensor, range(len(dims)), dims)[1]
+    basis = index_basis(tensor, range(len(dims)), dims)
     return Index(dims, tensor.dtype, basis=basis | {at}, limit=min(limit, tensor.limit))
 
 
 def concat(call: Call) -> list[Tensor]:
     tensors, axis = call.operands, call.axis(0)
-    if not all(isinstance(tensor, Index | Term) for tensor in tensors):
+    if not all(isinstance(tensor, Index | Term | Stretch) for tensor in tensors):
         raise NoRule("joins tensors that mix positions with other axes")
     if len(tensors) == 1:
         return [tensors[0]]
     if any(axis in tensor.axes for tensor in tensors):
-        return [_add_positions(call, tensors, axis)]
+        return [_along_positions(call, tensors, axis)]
+    tensors = [shifts.settled(tensor) if isinstance(tensor, Stretch) else tensor for tensor in tensors]
     if all(isinstance(tensor, Index) and tensor.value is not None for tensor in tensors):
         return [constant(np.concatenate([tensor.value for tensor in tensors], axis))]
     labels = [range(len(tensors[0].dims))] * len(tensors)
@@ -113,51 +128,32 @@ def concat(call: Call) -> list[Tensor]:
     return [Index(dims, dtype, basis=frozenset().union(*(tensor.determinants for tensor in tensors)))]
 
 
-def _add_positions(call: Call, tensors: list[Tensor], axis: int) -> Tensor:
-    """Constant entries before and after a sequence, such as a class token."""
-    (middle, inner), *others = [(k, tensor) for k, tensor in enumerate(tensors) if axis in tensor.axes]
-    added = [value_of(tensor) for tensor in tensors]
-    if others or len(inner.axes) > 1 or sum(value is None for value in added) > 1:
+def _along_positions(call: Call, tensors: list[Tensor], axis: int) -> Tensor:
+    middle, *others = [k for k, tensor in enumerate(tensors) if tensor.axes]
+    if others:
         raise NoRule("joins two sequences")
-    rows = [[row for value in side if value is not None for row in np.moveaxis(value, axis, 0)]
-            for side in (added[:middle], added[middle:])]  # fmt: skip
-    before, after = ([np.expand_dims(row, axis) for row in side] for side in rows)
-    span = inner.spans[0]
-    extra = span.extra + len(before) + len(after)
+    sides = tensors[:middle], tensors[middle + 1 :]
+    before, after = ([row for tensor in side for row in shifts.rows_of(tensor, axis)] for side in sides)
+    return _lengthened(call, tensors[middle], before, after)
+
+
+def _lengthened(
+    call: Call, inner: Tensor, before: list[Tensor], after: list[Tensor], cut: Sequence[int] = (0, 0)
+) -> Tensor:
     if isinstance(inner, Index):
-        return _add_entries(inner, with_dim(inner.dims, axis, Span(extra)), before, after)
-    if not isinstance(inner, Term) or inner.depth or inner.in_row or span.start is None or span.flipped:
-        raise NoRule("adds positions after attention has begun")
-    wider = Span(extra, span.start - len(before))
-    call.lifting.starts[extra] = span.start - len(before)
-
-    # The added positions get a stand-in token, and whatever is computed from it is replaced here.
-    dims, pattern = with_dim(inner.dims, axis, wider), Pattern(len(before), 1, len(after))
-    table = np.zeros((len(before) + 1, len(after) + 1, *inner.cell), inner.dtype)
-    is_added = np.ones((len(before) + 1, len(after) + 1, *inner.cell), bool)
-    for k, row in enumerate(before):
-        table[k] = row
-    for k, row in enumerate(reversed(after)):
-        table[-1, k] = row
-    is_added[-1, -1] = False
-    args = [Positions(dims, x.dtype, pattern, x.reshape(pattern.classes, *inner.cell)) for x in (is_added, table)]
-    where = Kernel(onnx.helper.make_node("Where", ["c", "x", "y"], ["z"], call.node.name), call.lifting.opsets)
-    labels = (tuple(range(len(dims))),) * 3
-    return Computed(dims, inner.dtype, where, labels, args=(*args, inner), maps=((0,),) * 3)
+        longer = shifts.padded_index(inner, before, after)
+        return _cut(call, longer, longer.axes[0], *cut)
+    return shifts.resized(call, shifts.stretch_of(call, inner), before, after, *cut)
 
 
-def _add_entries(inner: Index, dims: Dims, before: list[Array], after: list[Array]) -> Index:
-    at, extra = ex.T[0], inner.extras[0] + len(before) + len(after)
-    places = [*range(len(before)), *(ex.length(extra - len(after) + k) for k in range(len(after)))]
-    tests = [ex.make("eq", at, place) for place in places]
-    shifted = {at: ex.make("sub", at, len(before))}
-    cells = [constant(row).exprs for row in before + after]
-    if inner.exprs is None or any(cell is None for cell in cells):
-        return Index(
-            dims, inner.dtype, basis=frozenset([*tests, *(ex.substitute(e, shifted) for e in inner.determinants)])
-        )
-    exprs = entrywise(lambda e: ex.substitute(e, shifted), inner.exprs)
-    for test, cell in zip(tests, cells, strict=True):
-        assert cell is not None
-        exprs = entrywise(lambda added, e, test=test: ex.choose(test, added, e), cell, exprs)
-    return symbolic(dims, inner.dtype, exprs)
+def pad(call: Call) -> list[Tensor]:
+    tensor, axes = call.inputs[0], mixed_axes(call)
+    if not set(axes) & set(tensor.axes):
+        return compute(replace(call, inputs=[shifts.settled(tensor), *call.inputs[1:]]))
+    pads = call.numbers(1) or []
+    padded = [axis % len(tensor.dims) for axis in call.numbers(3) or range(len(tensor.dims))]
+    left, right = pads[padded.index(axes[0]) :: len(padded)]
+    if len(axes) > 1 or call.attributes.get("mode", b"constant") != b"constant" or left + right > shifts.LONGEST_SHIFT:
+        raise NoRule("pads the sequence other than with a few constants")
+    fill = call.inputs[2] if call.inputs[2:] and call.inputs[2] else constant(np.zeros((), tensor.dtype))
+    return [_lengthened(call, tensor, [fill] * left, [fill] * right, (max(0, -left), max(0, -right)))]

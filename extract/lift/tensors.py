@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -13,7 +13,7 @@ import onnx
 
 from starfree.base.arrays import Array
 from starfree.extract.graph import attributes, node_name
-from starfree.extract.kernel import Kernel, Opsets
+from starfree.extract.kernel import Kernel, Opsets, divides_by_zero
 from starfree.extract.lift import expressions as ex
 from starfree.extract.lift.expressions import Expr
 from starfree.extract.lift.network import Contest, Dims, NoRule, Span, Tensor, Term
@@ -45,6 +45,13 @@ class Index(Tensor):
             return None
         return objects([x if abs(x) == math.inf else int(x) for x in self.value.ravel().tolist()], self.cell)
 
+    @property
+    def written(self) -> Array:
+        """`exprs`, for the rules that cannot do without."""
+        if self.exprs is None:
+            raise NoRule("reads positions that were computed with rounding")
+        return self.exprs
+
     @cached_property
     def determinants(self) -> frozenset[Expr]:
         return self.basis if self.known is None else frozenset(e for e in self.known.flat if isinstance(e, tuple))
@@ -61,9 +68,10 @@ class Index(Tensor):
         if self in memo:
             return memo[self]
         if self.known is None:
-            assert self.origin
+            if not self.origin:
+                raise NoRule("computes with positions in a way too involved to follow")
             kernel, operands, index = self.origin
-            memo[self] = kernel([operand.at_length(n, memo) for operand in operands])[index]
+            memo[self] = run(kernel, [operand.at_length(n, memo) for operand in operands])[index]
             return memo[self]
         shape = [n + dim.extra if isinstance(dim, Span) else dim for dim in self.dims]
         grid = np.ix_(*(np.arange(shape[axis]) for axis in self.axes))
@@ -85,11 +93,46 @@ class Folded(Tensor):
 
 @dataclass(eq=False, repr=False)
 class Deferred(Tensor):
-    """`left` times or less `term`, as part of a one-hot sum or a straight-through. Only its next operator tells."""
+    """A step whose meaning only the next operator can tell.
 
-    op: Literal["Mul", "Sub"]
+    Mul is the choice `left` times `term`, and Sub is `left` less the softmax `term`. Gap is the scores `term` less
+    their maximum `left`, and Keep is those scores with minus infinity wherever the choice `left` is 0.
+    """
+
+    op: Literal["Mul", "Sub", "Gap", "Keep"]
     left: Tensor
     term: Term
+    contest: Contest | None = None
+
+
+@dataclass(eq=False, repr=False)
+class Stretch(Tensor):
+    """The sequence `term`, with rows added or entries cut off at each end. A row that is not known is None."""
+
+    call: Call
+    term: Term
+    before: tuple[Tensor | None, ...] = ()
+    after: tuple[Tensor | None, ...] = ()
+    skip: int = 0
+    drop: int = 0
+    longer: Term | None = None  # once it has been read as a longer sequence
+
+    @property
+    def rows(self) -> tuple[tuple[Tensor | None, ...], tuple[Tensor | None, ...]]:
+        return self.before, self.after
+
+
+@dataclass(eq=False, repr=False)
+class Pieces(Tensor):
+    """The sequence of tensors that `call`, a SplitToSequence, makes."""
+
+    call: Call
+
+
+def run(kernel: Kernel, operands: Sequence[Array]) -> list[Array]:
+    if divides_by_zero(kernel.op, operands):  # the result depends on the sign of zero, which expressions lose
+        raise NoRule("depends on a division by zero")
+    return kernel(operands)
 
 
 def objects(entries: Sequence[Expr], shape: Sequence[int]) -> Array:
@@ -115,9 +158,23 @@ def value_of(tensor: Tensor | None) -> Array | None:
     return tensor.value if isinstance(tensor, Index) else None
 
 
+def is_choice(tensor: Tensor) -> bool:
+    return isinstance(tensor, Index) and tensor.selects
+
+
+def is_filled_with(tensor: Tensor, number: float) -> bool:
+    return isinstance(tensor, Index) and tensor.exprs is not None and set(tensor.exprs.flat) == {number}
+
+
+def free(dims: Dims) -> Dims:
+    """The same sizes, with no axis tied to positions."""
+    if sum(isinstance(dim, Span) for dim in dims) > 2:
+        raise NoRule("has more than two position axes")
+    return tuple(Span(dim.extra) if isinstance(dim, Span) else dim for dim in dims)
+
+
 def symbolic(dims: Dims, dtype: np.dtype[Any], exprs: Array) -> Index:
-    free = tuple(Span(dim.extra) if isinstance(dim, Span) else dim for dim in dims)
-    tensor = Index(free, dtype)
+    tensor = Index(free(dims), dtype)
     exprs = np.broadcast_to(exprs, tensor.cell)
     if not tensor.axes and not any(isinstance(e, tuple) for e in exprs.flat):
         return constant(np.array(exprs.tolist(), dtype).reshape(tensor.cell))
@@ -152,8 +209,10 @@ class Lifting:
     starts: dict[int, int] = field(default_factory=lambda: {0: 0})  # of the position axes seen, by `extra`
     whole: list[tuple[str, Span]] = field(default_factory=list)  # axes that nodes take to cover every position
     heads: list[tuple[Contest, int]] = field(default_factory=list)  # by the number in a head expression
-    contests: dict[tuple[Term, int], tuple[Contest, Array]] = field(default_factory=dict)
-    negations: dict[Tensor, Tensor] = field(default_factory=dict)  # a minimum is the maximum of the negation
+    contests: dict[tuple[Tensor, int], Contest] = field(default_factory=dict)  # by scores and key axis
+    names: dict[Contest, Array] = field(default_factory=dict)  # the head expression of each entry of the scores
+    terms: dict[tuple[Index, tuple[Span, ...]], Term] = field(default_factory=dict)  # what positional tensors became
+    reversals: dict[Tensor, Tensor] = field(default_factory=dict)  # a minimum is the maximum in the reverse order
     tops: dict[Term, bool] = field(default_factory=dict)  # extremes along the keys, and whether they are minima
 
 
@@ -165,11 +224,11 @@ class Call:
     inputs: list[Any]  # a Tensor, or None where one is left out
     lifting: Lifting
 
-    @property
+    @cached_property
     def op(self) -> str:
         return str(self.node.op_type)
 
-    @property
+    @cached_property
     def name(self) -> str:
         return node_name(self.node)
 
@@ -187,8 +246,8 @@ class Call:
 
     @cached_property
     def kernel(self) -> Kernel:
-        stored = {k: x.value for k, x in enumerate(self.operands) if isinstance(x, Index) and x.stored}
-        return Kernel(self.node, self.lifting.opsets, stored)  # type: ignore[arg-type]
+        stored = {k: x for k, x in enumerate(self.operands) if isinstance(x, Index) and x.stored}
+        return Kernel(self.node, self.lifting.opsets, {k: x.value for k, x in stored.items() if x.value is not None})
 
     def axis(self, default: int, rank: int | None = None) -> int:
         return int(self.attributes.get("axis", default)) % max(1, rank or len(self.inputs[0].dims))
@@ -211,10 +270,19 @@ class Call:
 
     def instead(self, op: str, *inputs: Tensor, **given: Any) -> Call:
         """A call of another operator that does part of this node's work, under this node's name."""
-        node = onnx.helper.make_node(
-            op, [f"x{k}" for k in range(len(inputs))], self.node.output[:1], self.node.name, **given
-        )
-        return Call(node, list(inputs), self.lifting)
+        names = [f"x{k}" for k in range(len(inputs))]
+        node = onnx.helper.make_node(op, names, self.node.output[:1], self.node.name, **given)
+        found = Call(node, list(inputs), self.lifting)
+        found.name = self.name
+        return found
+
+    def cast(self, tensor: Tensor, dtype: np.dtype[Any]) -> Call:
+        return self.instead("Cast", tensor, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
+
+    def reduction(self, op: str, tensor: Tensor, axes: Iterable[int]) -> Call:
+        if self.opset < 18:
+            return self.instead(op, tensor, axes=list(axes))
+        return self.instead(op, tensor, constant(np.array(list(axes))))
 
     def shorten(self, tokens: float, why: str) -> None:
         if tokens < self.lifting.horizon:

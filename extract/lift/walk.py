@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -14,13 +15,24 @@ from starfree.base.budget import Budget
 from starfree.base.errors import InputError, LimitReached, Undecided
 from starfree.extract.discretise_expand import expand_attention, inlined
 from starfree.extract.evaluate import Cells, Evaluation
-from starfree.extract.graph import all_tensors, attributes, node_name, nodes_in_order
+from starfree.extract.graph import RANDOM, all_tensors, attributes, node_name, nodes_in_order, subgraphs
 from starfree.extract.inputs import Input
-from starfree.extract.lift import arithmetic, gather, layout, operators, selection, slices, weighing
+from starfree.extract.lift import arithmetic, gather, layout, operators, selection, shifts, slices, ties, weighing
 from starfree.extract.lift import expressions as ex
 from starfree.extract.lift.levels import through_levels
-from starfree.extract.lift.network import Attended, Fixed, Network, NoRule, Span, Tensor, Term, Tokens, terms_below
-from starfree.extract.lift.tensors import Call, Folded, Index, Lifting, constant, objects, symbolic, value_of
+from starfree.extract.lift.network import (
+    Attended,
+    Computed,
+    Fixed,
+    Network,
+    NoRule,
+    Span,
+    Tensor,
+    Term,
+    Tokens,
+    terms_below,
+)
+from starfree.extract.lift.tensors import Call, Folded, Index, Lifting, Stretch, constant, objects, symbolic, value_of
 from starfree.extract.runner import Runner
 from starfree.extract.session import RuntimeFault, Tracer, as_executed
 
@@ -30,7 +42,7 @@ DOMAINS = ("", "ai.onnx", "com.microsoft")
 
 RULES: dict[str, Callable[[Call], list[Tensor]]] = {
     **dict.fromkeys(operators.ALONG_AXES | operators.REDUCTIONS, arithmetic.compute),
-    **dict.fromkeys(operators.ELEMENTWISE | {"CastLike"}, weighing.entrywise_operator),
+    **dict.fromkeys(operators.ELEMENTWISE | {"CastLike"}, ties.entrywise_operator),
     **dict.fromkeys(operators.PRODUCTS, weighing.product),
     **dict.fromkeys(["ReduceSum", "ReduceMean"], weighing.reduce_sum),
     **dict.fromkeys(["ReduceMax", "ReduceMin"], selection.reduce_extreme),
@@ -43,6 +55,10 @@ RULES: dict[str, Callable[[Call], list[Tensor]]] = {
     **dict.fromkeys(["Trilu", "EyeLike"], arithmetic.triangle),
     "Concat": slices.concat,
     "ConstantOfShape": layout.constant_of_shape,
+    "Conv": shifts.convolution,
+    "GlobalMaxPool": selection.global_max_pool,
+    "Pad": slices.pad,
+    **dict.fromkeys(["SplitToSequence", "SequenceAt"], layout.sequence_at),
     "CumSum": selection.cumulative_sum,
     "Hardmax": selection.hardmax,
     "OneHot": gather.one_hot,
@@ -53,7 +69,13 @@ RULES: dict[str, Callable[[Call], list[Tensor]]] = {
     "Split": layout.split,
     "Transpose": layout.transpose,
 }
-FOLDED_OK = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", "Gather", "Identity")
+# The operators of onnxruntime's own domain that the rules were written for. Others there reuse standard names.
+CONTRIB = frozenset(["DequantizeLinear", "FusedGemm", "FusedMatMul", "Gelu", "QuantizeLinear", "QuickGelu"])
+CONTRIB |= operators.LAST_AXIS
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", "Identity")
+FOLDED_OK = (*RESHAPES, "Gather")
+STRETCH_OK = (*RESHAPES, "Transpose", "Slice", "Concat", "Pad", "Conv", "ReduceMax", "ReduceMin")
+SMALL = 64  # entries of a positional tensor that is worth recognising when it is computed again
 
 
 class NotLifted(Undecided):
@@ -112,75 +134,87 @@ class _Walk:
         self.model, self.runner = model, runner
         imports = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
         opsets = tuple((domain, version) for domain, version in imports.items() if domain in DOMAINS)
-        self.lifting = Lifting(
-            opsets, math.inf if runner.max_length is None else runner.max_length + runner.frame, real
-        )
+        max_tokens = math.inf if runner.max_length is None else runner.max_length + runner.frame
+        self.lifting = Lifting(opsets, max_tokens, real)
+        self._known: dict[Hashable, list[Tensor]] = {}  # what is computed twice is one tensor, and so one contest
         self.tensors: dict[str, Tensor] = {each.name: _input(each) for each in runner.inputs}
+        # An initializer that is also an input can be overridden, so onnxruntime does not pack it.
+        overridable = {value.name for value in model.graph.input if model.ir_version > 3}
         for tensor in model.graph.initializer:
             value, radius = onnx.numpy_helper.to_array(tensor), radii.get(tensor.name)
+            stored = constant(value, tensor.name not in overridable)
             self.tensors[tensor.name] = (
-                Fixed(value.shape, value.dtype, value, radius) if radius else constant(value, True)
+                Fixed(value.shape, value.dtype, value, radius) if radius else self._shared(stored)
             )
         self.obstacles: list[str] = []
         self.square = False  # whether some tensor has n by n entries
         self._runs: list[dict[str, Array]] | None = None
 
-    def visit(self, node: onnx.NodeProto) -> None:
+    def visit(self, node: onnx.NodeProto, nested: bool = False) -> None:
         names = [name for name in node.output if name]
         if any(name and name not in self.tensors for name in node.input):
             if not self.obstacles:
                 self.obstacles.append(f"the {node_name(node)} reads a sparse tensor, a sequence or a mask output")
             return
-        call = Call(node, [self.tensors[name] if name else None for name in node.input], self.lifting)
+        inputs = [self.tensors[name] if name else None for name in node.input]
+        # Whether a branch packs its weights is not known, and the bounds for unpacked ones cover both.
+        call = Call(node, [x and _unpacked(x) for x in inputs] if nested else inputs, self.lifting)
         try:
-            found = self._apply(call)
+            found = self._branch(call) if call.op == "If" else self._once(call)
         except (NoRule, RuntimeFault, AttributeError, LookupError, TypeError, ValueError) as obstacle:
             # A rule that meets operands which it did not foresee gives no meaning, which is always sound.
             why = obstacle if isinstance(obstacle, NoRule) else f"is used in a way that has no rule ({obstacle})"
             self.obstacles.append(f"the {call.name} {why}")
-            found = self._stand_ins(names)
+            found = [] if nested else self._stand_ins(names)
         self.square |= any(len(tensor.axes) == 2 for tensor in found)
         self.tensors.update(zip(names, found, strict=False))
 
-    def _apply(self, call: Call) -> list[Tensor]:
+    def _branch(self, call: Call) -> list[Tensor]:
+        if (condition := value_of(call.inputs[0])) is None:
+            raise NoRule("branches on the tokens or on the length")
+        graph, outer = call.attributes["then_branch" if condition.item() else "else_branch"], self.tensors
+        self.tensors = outer | {each.name: constant(onnx.numpy_helper.to_array(each)) for each in graph.initializer}
+        outputs = [value.name for value in graph.output]
+        for node in nodes_in_order(graph, outputs):
+            self.visit(node, nested=True)
+        inner, self.tensors = self.tensors, outer
+        if not all(name in inner for name in outputs):
+            raise NoRule("has a branch that cannot be lifted")
+        return [_unpacked(inner[name]) for name in outputs]
+
+    def _once(self, call: Call) -> list[Tensor]:
+        node = call.node
         if call.op == "Constant":
-            return [constant(_constant_value(call), stored=True)]
-        if call.op not in RULES or call.node.domain not in DOMAINS:
-            steady = not (call.op.startswith("Random") or any(a.HasField("g") for a in call.node.attribute))
-            if (
-                steady
-                and call.op not in ("Bernoulli", "Multinomial")
-                and all(value_of(x) is not None for x in call.operands)
-            ):
-                return arithmetic.fold(call)
-            raise NoRule("is random" if call.op.startswith("Random") else "is an operator that has no rule")
-        if call.op not in FOLDED_OK and any(isinstance(operand, Folded) for operand in call.operands):
-            raise NoRule("reads a tensor in which positions share an axis with something else")
-        try:
-            found = RULES[call.op](call)
-        except NoRule:
-            if (levels := through_levels(call)) is None:
-                raise
-            found = [levels]
-        for index, tensor in enumerate(found):
-            if isinstance(tensor, Index) and tensor.value is None and tensor.known is None and not tensor.origin:
-                if not all(isinstance(operand, Index) for operand in call.operands):
-                    raise NoRule("makes a positional tensor from one that is not")
-                tensor.origin = call.kernel, call.operands, index
-                tensor.limit = min(tensor.limit, *(operand.limit for operand in call.operands))
-        return [self._unless_uniform(tensor) for tensor in found] if call.op == "Equal" else found
+            return [self._shared(constant(_constant_value(call), stored=True))]
+        settings = tuple(attribute.SerializeToString() for attribute in node.attribute)
+        asked = call.op, node.domain, settings, tuple(call.inputs), tuple(map(bool, node.output))
+        if asked not in self._known:
+            self._known[asked] = [self._shared(self._unless_uniform(_unpacked(x))) for x in _apply(call)]
+        return self._known[asked]
+
+    def _shared(self, tensor: Tensor) -> Tensor:
+        """The first tensor with these very entries, so that layers share their sizes and masks."""
+        if not isinstance(tensor, Index) or math.prod(tensor.cell) > SMALL:
+            return tensor
+        if tensor.known is None and (tensor.value is None or tensor.dtype.kind not in "iufb"):
+            return tensor
+        entries = tuple(tensor.written.flat) if tensor.value is None else tensor.value.tobytes()
+        packed = tensor.stored and tensor.dtype.kind == "f"
+        return self._known.setdefault((tensor.dims, tensor.dtype, entries, packed), [tensor])[0]
 
     def _unless_uniform(self, tensor: Tensor) -> Tensor:
         """`ids == pad` is false for every token that a word can hold, so masks made from it hold no token."""
-        if not isinstance(tensor, Term) or tensor.depth or not tensor.args or len(tensor.varying) != 1:
+        if not isinstance(tensor, Computed) or tensor.dtype.kind != "b" or tensor.depth or len(tensor.varying) != 1:
             return tensor
         tokens, *others = [term for term in terms_below([tensor]) if not term.args and not isinstance(term, Fixed)]
         if others or not isinstance(tokens, Tokens):
             return tensor
         about = self.runner.description
         ids = np.array([*about.tokens.values(), *about.prefix, *about.suffix])
-        cells = Evaluation({tokens: Cells(tokens.encode(ids))}).cells(tensor).centre
-        return symbolic(tensor.dims, tensor.dtype, constant(cells[0]).exprs) if (cells == cells[0]).all() else tensor  # type: ignore[arg-type]
+        cells, radius = Evaluation({tokens: Cells(tokens.encode(ids))}).cells(tensor)
+        if radius is not None or (cells != cells[0]).any() or (exprs := constant(cells[0]).exprs) is None:
+            return tensor
+        return symbolic(tensor.dims, tensor.dtype, exprs)
 
     def _stand_ins(self, names: list[str]) -> list[Tensor]:
         """Terms with the shapes seen in two runs. They serve only to find the other nodes that have no rule."""
@@ -190,18 +224,13 @@ class _Walk:
             except RuntimeFault:
                 self._runs = []
         found: list[Tensor] = []
-        for short, long in ((self._runs[0][name], self._runs[1][name]) for name in names if self._runs):
-            if (
-                not isinstance(short, np.ndarray)
-                or short.ndim != long.ndim
-                or any(b - a not in (0, 1) for a, b in zip(short.shape, long.shape, strict=True))
-            ):
+        for name in names if self._runs else []:
+            short, long = (run[name].shape for run in self._runs)
+            if len(short) != len(long) or not set(np.subtract(long, short)) <= {0, 1}:
                 break
-            dims = tuple(
-                a if a == b else Span(a - 5, self.lifting.starts.get(a - 5, 0))
-                for a, b in zip(short.shape, long.shape, strict=True)
-            )
-            found.append(Term(dims, short.dtype))
+            spans = [Span(size - 5, self.lifting.starts.get(size - 5, 0)) for size in short]
+            dims = tuple(a if a == b else span for a, b, span in zip(short, long, spans, strict=True))
+            found.append(Term(dims, self._runs[0][name].dtype))
         return found
 
     def network(self) -> Network:
@@ -219,16 +248,15 @@ class _Walk:
         call = Call(onnx.helper.make_node("Identity", [], [runner.output]), [], lifting)
         if runner.output not in self.tensors:
             raise NoRule("is not a dense tensor")
-        output = selection.term_of(call, self.tensors[runner.output])
+        output = layout.term_of(call, shifts.settled(self.tensors[runner.output]))
         if output.axes != ([] if runner.position_axis is None else [runner.position_axis]) or output.in_row:
             raise NoRule("has other position axes than it seemed to")
         read_last = output.anchor != "first"
         for span in (span for span in output.spans if span.start is not None):
             read_last = (runner.description.position != "first") != span.flipped
             lifting.whole.append(("output", span))
-        if runner.description.min_probability is not None and (
-            len(lifting.starts) > 1 or not output.varying or output.spans[0].flipped
-        ):
+        lines_up = len(lifting.starts) == 1 and output.varying and not output.spans[0].flipped
+        if runner.description.min_probability is not None and not lines_up:
             raise NoRule("does not line up with the tokens")
 
         extra = max(lifting.starts)
@@ -243,6 +271,39 @@ class _Walk:
             horizon = math.inf
         before = -lifting.starts[extra]
         return Network(output, read_last, before, extra - before, horizon, lifting.horizon_reason)
+
+
+def _apply(call: Call) -> list[Tensor]:
+    op, domain = call.op, call.node.domain
+    if op in RANDOM:
+        raise NoRule("is random")
+    if (domain not in DOMAINS[:2] and (domain not in DOMAINS or op not in CONTRIB)) or list(subgraphs(call.node)):
+        raise NoRule("is an operator that has no rule")
+    if op not in RULES:
+        if any(value_of(operand) is None for operand in call.operands):
+            raise NoRule("is an operator that has no rule")
+        return arithmetic.fold(call)
+    if op not in FOLDED_OK and any(isinstance(operand, Folded) for operand in call.operands):
+        raise NoRule("reads a tensor in which positions share an axis with something else")
+    if op not in STRETCH_OK and any(isinstance(operand, Stretch) for operand in call.operands):
+        call = replace(call, inputs=[tensor and shifts.settled(tensor) for tensor in call.inputs])
+    try:
+        found = RULES[op](call)
+    except NoRule:
+        if (levels := through_levels(call)) is None:
+            raise
+        found = [levels]
+    for index, tensor in enumerate(found):
+        if isinstance(tensor, Index) and tensor.value is None and tensor.known is None and not tensor.origin:
+            arithmetic.computed_by(call, tensor, index)
+    return found
+
+
+def _unpacked(tensor: Tensor) -> Tensor:
+    """onnxruntime packs only the weights that a node reads straight from the file, and rounds otherwise with them."""
+    if isinstance(tensor, Index) and tensor.stored and tensor.dtype.kind == "f":
+        return replace(tensor, stored=False)
+    return tensor
 
 
 def _input(given: Input) -> Tensor:

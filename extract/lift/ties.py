@@ -1,0 +1,177 @@
+"""Rules for entry-wise operators whose operands are scores, their maxima, and choices."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import onnx
+
+from starfree.extract.lift import expressions as ex
+from starfree.extract.lift import prove, selection
+from starfree.extract.lift.arithmetic import compute
+from starfree.extract.lift.expressions import Expr, make
+from starfree.extract.lift.layout import axis_map, index_exprs, joined_dims, right_aligned
+from starfree.extract.lift.network import Contest, NoRule, Picked, Rearranged, Shares, Tensor, Term
+from starfree.extract.lift.rows import NOT_A_CHOICE
+from starfree.extract.lift.tensors import Call, Deferred, Index, entrywise, is_choice, is_filled_with, symbolic
+
+COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+
+
+def entrywise_operator(call: Call) -> list[Tensor]:
+    op, operands = call.op, call.operands
+    if op == "CastLike":
+        return entrywise_operator(call.cast(operands[0], operands[1].dtype))
+    if op == "Cast" and onnx.helper.tensor_dtype_to_np_dtype(call.attributes["to"]) == operands[0].dtype:
+        return [operands[0]]
+    found: Tensor | None = None
+    if op in COMPARISONS:
+        found = _compared_with_top(call)
+    elif op in ("Add", "Sub"):
+        found = _straight_through(call) or _gap(call)
+    elif op == "Div" and all(map(is_choice, operands)):
+        found = _average(call)
+    elif op == "Mul":
+        found = _chosen(*operands) or _chosen(*operands[::-1])
+    elif op == "Where" and is_choice(operands[0]):
+        found = _switched(call, *operands)
+    return [found] if found else compute(call)
+
+
+def _chosen(choice: Tensor, term: Tensor, *others: Tensor) -> Deferred | None:
+    """A one-hot row times values. `others` take part in the broadcast, but must not widen it."""
+    if not is_choice(choice) or not isinstance(term, Term):
+        return None
+    factors, cell = [choice, term], np.broadcast_shapes(choice.cell, term.cell)
+    dims = joined_dims(factors, right_aligned(factors), cell)
+    if others:
+        every = [*factors, *others]
+        if joined_dims(every, right_aligned(every), np.broadcast_shapes(*(x.cell for x in every))) != dims:
+            return None
+    return Deferred(dims, term.dtype, "Mul", choice, term)
+
+
+def _switched(call: Call, choice: Index, then: Tensor, otherwise: Tensor) -> Tensor | None:
+    """Where, between a term and zeros or minus infinities."""
+    if isinstance(otherwise, Term) and choice.exprs is not None:
+        choice = symbolic(choice.dims, choice.dtype, entrywise(lambda e: make("eq", e, 0), choice.exprs))
+        then, otherwise = otherwise, then
+    if not (found := _chosen(choice, then, otherwise)):
+        return None
+    if is_filled_with(otherwise, -math.inf):
+        exprs = index_exprs(choice, right_aligned([choice, found])[0], found.dims)
+        return only_kept(call, symbolic(found.dims, choice.dtype, exprs), found.term)
+    return found if is_filled_with(otherwise, 0) else None
+
+
+def only_kept(call: Call, choice: Index, score: Term) -> Deferred | None:
+    """The scores, with minus infinity but at the winners of their own contest."""
+    contest = _contest_of(call, choice)
+    if not contest or contest.score is not score or (choice.cell, choice.axes) != (score.cell, score.axes):
+        return None
+    for e, head in zip(choice.written.flat, call.lifting.names[contest].flat, strict=True):
+        is_top = ("tied", head, selection.query_of(contest), ex.T[contest.key])
+        if not prove.always(ex.choose(e, is_top, 1), choice.extras):
+            return None
+    return Deferred(score.dims, score.dtype, "Keep", choice, score, contest)
+
+
+def _contest_of(call: Call, choice: Index) -> Contest | None:
+    contests = {call.lifting.heads[head[1]][0] for e in choice.determinants for head in ex.heads_in(e)}
+    return contests.pop() if len(contests) == 1 else None
+
+
+def own_top(call: Call, score: Tensor, other: Tensor) -> Picked | None:
+    """The maximum or minimum of `score` along the keys, if `other` broadcasts it back to the rows that it is of."""
+    view = other if isinstance(other, Rearranged) and len(other.args) == 1 else None
+    top = view.args[0] if view else other
+    if not isinstance(top, Picked) or top not in call.lifting.tops or top.value is not score:
+        return None
+    labels, source = right_aligned([score, other]), view.source if view else top.numbered()
+    if len(other.dims) > len(score.dims) or not (source == score.numbered()).all():
+        return None
+    if joined_dims([score, other], labels, score.cell) != score.dims:
+        return None
+    if top.contest.query is None:
+        return top
+    own = view.maps[0][0] if view else 0
+    return top if own is not None and axis_map(other, labels[1], score.dims)[own] == top.contest.query else None
+
+
+def _gap(call: Call) -> Deferred | None:
+    """`s - max(s)` is 0 at the top scores and negative elsewhere, if they are finite."""
+    score, other = call.operands
+    top = own_top(call, score, other) if call.op == "Sub" and score.dtype.kind == "f" else None
+    if not top or call.lifting.tops[top] or not score.in_row:
+        return None
+    top.contest.insist_on_finite(score)
+    return Deferred(score.dims, score.dtype, "Gap", top, score, top.contest)
+
+
+def _compared_with_top(call: Call) -> Index | None:
+    """Scores compared with their own maximum or minimum along the keys, or the gap to it compared with 0."""
+    for swapped, (score, other) in enumerate((call.operands, call.operands[::-1])):
+        if isinstance(score, Deferred) and score.op == "Gap" and is_filled_with(other, 0) and _is_scalar(other, score):
+            other, score = score.left, score.term
+        if not (top := own_top(call, score, other)):
+            continue
+        # Put on one side so that the score is at most the top. Then > and <= say nothing.
+        rises, allows_equal = call.op.startswith("Greater") ^ swapped ^ call.lifting.tops[top], "Equal" in call.op
+        if call.op == "Equal" or rises == allows_equal:
+            return _tied(call, score, top.contest, allows_equal)
+    return None
+
+
+def _is_scalar(tensor: Tensor, beside: Tensor) -> bool:
+    return set(tensor.dims) <= {1} and len(tensor.dims) <= len(beside.dims)
+
+
+def _tied(call: Call, score: Tensor, contest: Contest, wanted: bool) -> Index:
+    def entry(head: Expr) -> Expr:
+        tied = ("tied", head, selection.query_of(contest), ex.T[contest.key])
+        return tied if wanted else make("eq", tied, 0)
+
+    return symbolic(score.dims, np.dtype(bool), entrywise(entry, call.lifting.names[contest]))
+
+
+def _straight_through(call: Call) -> Tensor | None:
+    """`(hard - soft) + soft` and `hard + (soft - soft)` are exactly `hard`, for 0 or 1 and a softmax that is finite.
+
+    With p in [0, 1], 1 - p is off by at most half a unit in the last place of the numbers below 1, and adding p
+    rounds back to 1. `(hard + soft) - soft` has no such guarantee.
+    """
+    a, b = call.operands
+    if call.op == "Sub":
+        fits = isinstance(b, Shares) and b.kind == "softmax" and (a is b or is_choice(a))
+        return Deferred(b.dims, b.dtype, "Sub", a, b, b.contest) if fits else None
+    difference, other = (a, b) if isinstance(a, Deferred) else (b, a)
+    if not isinstance(difference, Deferred) or difference.op != "Sub" or not difference.contest:
+        return None
+    soft = difference.term
+    hard = other if difference.left is soft else difference.left if other is soft else None
+    if not isinstance(hard, Index) or hard.exprs is None or (hard.cell, hard.axes) != (soft.cell, soft.axes):
+        return None
+    contest = _contest_of(call, hard)
+    if not contest or not contest.score or not all(map(ex.is_boolean, hard.exprs.flat)):
+        return None
+    if (contest.score.dims, contest.key) != (soft.dims, difference.contest.key):
+        return None
+    contest.insist_on_finite(soft.args[0])
+    return hard
+
+
+def _average(call: Call) -> Tensor:
+    """`tied / total`: the weights of average-hard attention."""
+    tied, total = call.operands
+    contest = _contest_of(call, tied)
+    if not contest or not (score := contest.score) or contest.compared_after_softmax or tied.dtype.kind != "f":
+        raise NoRule(NOT_A_CHOICE)
+    if (tied.cell, total.cell, tied.axes, tied.dtype) != (score.cell, score.cell, score.axes, score.dtype):
+        raise NoRule(NOT_A_CHOICE)
+    totals, query = index_exprs(total, range(len(total.dims)), tied.dims), selection.query_of(contest)
+    for a, b, head in zip(tied.written.flat, totals.flat, call.lifting.names[contest].flat, strict=True):
+        is_tied = prove.always_equal(a, ("tied", head, query, ex.T[contest.key]), tied.extras)
+        if not is_tied or not prove.always_equal(b, ("total", head, query), tied.extras):
+            raise NoRule(NOT_A_CHOICE)
+    return selection.shares(call, contest, "average")
