@@ -55,7 +55,7 @@ class Session:
             raise RuntimeFault(error) from None
 
     def run(self, outputs: list[str] | None, feed: dict[str, Array], watched: bool = False) -> list[Array]:
-        """A run that is `watched`, as is any with a Loop, is stopped after `limits.LOOP_SECONDS`. That costs a thread."""
+        """A run that is `watched`, as is any with a Loop, is stopped after `LOOP_SECONDS`. That costs a thread."""
         options, timer = ort.RunOptions() if watched or self._loops else None, None
         if options:
             options.log_severity_level = 4
