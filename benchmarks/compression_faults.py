@@ -41,9 +41,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--timeout", type=float, default=20.0, help="seconds for each pair")
     args = parser.parse_args(argv)
 
-    print(
-        "| Compressed model | starfree | CPU s | Random words in a trial | Trials that found a fault |\n|---|---|---|---|---|"
-    )
+    print("| Compressed model | starfree | CPU s | Random words in a trial | Trials that found a fault |")
+    print("|---|---|---|---|---|")
     ours, theirs = 0, 0.0
     for path in sorted(args.models.glob("*__*.onnx")):
         if not (source := path.with_name(f"{path.stem.partition('__')[0]}.onnx")).exists():

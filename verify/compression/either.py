@@ -133,7 +133,10 @@ class Either(Tabulation):
         layer, self._top = super()._layer(depth, sources, heads), (self.layers[-1:], sources)
 
         def classify(bounds: Zonotopes) -> Ints:
-            return layer.classes.add([bounds.cells(term) for term in layer.terms], bounds.rows)
+            found = [bounds.cells(term) for term in layer.terms]
+            if not all(np.isfinite(cells.spread).all() for cells in found):
+                raise Undecided(f"the bounds on {layer.classes.name} are infinite", "Try a smaller --epsilon.")
+            return layer.classes.add(found, bounds.rows)
 
         table = p.Table(len(layer.variable.args), self._in_bounds(classify, *self._top))
         return replace(layer, variable=replace(layer.variable, table=table))

@@ -74,7 +74,9 @@ class Gaze:
         targets: dict[tuple[int, ...], list[int]] = {}
         for letter in np.unique(letters[counts]).tolist():
             targets.setdefault(tuple(np.unique(picked[counts & (letters == letter)]) - 1), []).append(letter)
-        return where + "; ".join(f"from {self._names(own)}, only {self._names(to)}" for to, own in targets.items())
+        every = len(np.unique(letters))
+        found = {to: "any symbol" if len(to) == every else f"only {self._names(to)}" for to in targets}
+        return where + "; ".join(f"from {self._names(own)}, {found[to]}" for to, own in targets.items())
 
     def _counts(self, letters: Ints, state: Ints, at_end: bool) -> Bools:
         """Every position that matters is among these."""
