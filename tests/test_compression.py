@@ -74,6 +74,11 @@ def test_dynamic_quantisation_is_warned_of():
     assert "batch" in batch and "integer kernels" in kernels
 
 
+def test_weights_that_the_optimiser_may_fuse_are_warned_of():
+    (fused,) = warnings(load_model(Path(__file__).parents[1] / "examples" / "models" / "policy_int8.onnx"))
+    assert "MatMulNBits" in fused
+
+
 @pytest.mark.parametrize("name", ["uhat_abstar_flip", "einops_filehandle", "conv_threeclass"])
 def test_cutting_a_unit_that_does_nothing_keeps_the_scores(name):
     model = load_model(MODELS / f"{name}.onnx")

@@ -46,6 +46,17 @@ def warnings(model: Model) -> Iterator[str]:
         yield f"{model.name} runs on the CPU's integer kernels ({min(ops & INTEGER_KERNELS)}): {saturation}"
     elif {"QuantizeLinear", "DequantizeLinear"} <= ops:
         yield f"onnxruntime's optimisations may move {model.name} to the CPU's integer kernels: {saturation}"
+    elif _dequantises_weights_for_a_product(model):
+        yield (
+            f"onnxruntime's optimisations may fuse DequantizeLinear and MatMul in {model.name} into MatMulNBits, which"
+            " rounds the activations too; the verdict is about the file with optimisations off"
+        )
+
+
+def _dequantises_weights_for_a_product(model: Model) -> bool:
+    nodes = list(all_nodes(model.proto))
+    dequantised = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    return any(node.op_type == "MatMul" and node.input[1] in dequantised for node in nodes)
 
 
 class Gap(NamedTuple):
