@@ -142,7 +142,7 @@ def _in_disguise(call: Call, labels: Sequence[Labels]) -> Index | None:
     op, operands = call.op, call.operands
     if op == "Floor" and (origin := operands[0].origin) and origin[0].op == "Div":
         op, operands, labels = "FloorDiv", list(origin[1]), right_aligned(origin[1])
-    if op not in ("FloorDiv", "Pow", "BitwiseAnd", "Mod") or any(operand.exprs is None for operand in operands):
+    if op not in ("FloorDiv", "Pow", "BitwiseAnd", "Mod", "Div") or any(operand.exprs is None for operand in operands):
         return None
     dims = joined_dims(operands, labels, np.broadcast_shapes(*(operand.cell for operand in operands)))
     a, b = (index_exprs(x, label, dims) for x, label in zip(operands, labels, strict=True))
@@ -155,10 +155,20 @@ def _in_disguise(call: Call, labels: Sequence[Labels]) -> Index | None:
         return symbolic(dims, dtype, entrywise(lambda e: choose(make("mod", e, 2), -1, 1), b))
     if op == "BitwiseAnd" and _are_divisors(b) and not any(bits & (bits + 1) for bits in b.flat):
         return symbolic(dims, dtype, entrywise(lambda e, bits: make("mod", e, bits + 1), a, b))
-    sizes = {ex.affine(e) or (0, 0) for e in b.flat}
-    if op == "Mod" and len(sizes) == 1 and (size := sizes.pop())[0] == 1 and not call.attributes.get("fmod"):
-        return symbolic(dims, dtype, entrywise(lambda e: checked_index(e, size[1], extras), a))
+    if op in ("Mod", "Div") and dtype.kind == "i" and len(sizes := set(b.flat)) == 1:
+        slope, extra = ex.affine(sizes.pop()) or (0, 0)
+        if slope == 1:
+            return symbolic(dims, dtype, entrywise(lambda e: _by_length(call, e, extra, extras), a))
     return None
+
+
+def _by_length(call: Call, e: Expr, extra: int, extras: tuple[int, ...]) -> Expr:
+    """Div or Mod by `N + extra`, of an index into so long an axis or into a square of them."""
+    if extras == (extra, extra) and e == make("add", make("mul", ex.T[0], ex.length(extra)), ex.T[1]):
+        return ex.T[call.op == "Mod"]
+    if call.op == "Div" or call.attributes.get("fmod"):
+        raise NoRule("divides by the length of the input")
+    return checked_index(e, extra, extras)
 
 
 def _expression_rule(call: Call) -> tuple[Callable[..., Expr] | None, np.dtype[Any]]:

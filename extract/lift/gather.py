@@ -112,12 +112,22 @@ def _take(call: Call, data: Index | Term, dims: Dims, places: list[Array]) -> Te
         data = term_of(call, data)
     if len(data.varying) == 1:
         return fetch(call, data, dims, along[data.varying[0]], source)
+    return _reordered(data, Tensor(dims, data.dtype), distinct, source)
+
+
+def _reordered(data: Term, result: Tensor, indices: list[list[Expr]], source: Ints) -> Tensor:
+    """Each axis on which the term varies must become an axis of the result, as it is or mirrored."""
+    dims, order = result.dims, list[Expr]([0] * len(data.axes))
     for k in data.varying:
-        (index, *others), result = distinct[k], Tensor(dims, data.dtype)
-        if others or index not in ex.T or distinct[0] == distinct[1] or extras[ex.T.index(index)] != data.extras[k]:
+        span, (index, *others) = data.spans[k], indices[k]
+        fitting = [to for to, extra in enumerate(result.extras) if extra == span.extra and ex.T[to] not in order]
+        guesses = {(to, False): make("eq", index, ex.T[to]) for to in fitting}
+        guesses |= {(to, True): make("eq", index, ex.mirrored(ex.T[to], span.extra)) for to in fitting}
+        if others or not (found := prove.one_of(guesses, result.extras)):
             raise NoRule("fetches from a pairwise tensor")
-        dims = with_dim(dims, result.axes[ex.T.index(index)], data.spans[k])
-    return moved(data, dims, source, [each[0] if k in data.varying else 0 for k, each in enumerate(distinct)])
+        to, mirrored = found
+        dims, order[k] = with_dim(dims, result.axes[to], replace(span, flipped=span.flipped != mirrored)), ex.T[to]
+    return moved(data, dims, source, order)
 
 
 def _from_folded(call: Call, data: Folded, indices: Index) -> Tensor:
@@ -131,12 +141,12 @@ def _from_folded(call: Call, data: Folded, indices: Index) -> Tensor:
     if not isinstance(inner, Term):
         raise NoRule("indexes a tensor that mixes positions with other axes")
 
+    def is_inside(e: Expr) -> Expr:
+        return choose(make("lt", e, 0), 0, make("lt", e, size))
+
     def block(e: Expr) -> int:
-        guess = ex.substitute(e, {part: 0 for part in ex.parts(e) if part[0] in (*ex.CHOICES, "t0", "t1")})
-        found = int(ex.evaluate(guess, {ex.N: 1000})) // (1000 + shift // slope)
-        within = make("sub", e, make("mul", found, size))
-        inside = choose(make("lt", within, 0), 0, make("lt", within, size))
-        if not 0 <= found < slope or not prove.always(inside, indices.extras):
+        guesses = {k: is_inside(make("sub", e, make("mul", k, size))) for k in range(slope)}
+        if (found := prove.one_of(guesses, indices.extras)) is None:
             raise NoRule(NOT_A_CHOICE)
         return found
 

@@ -261,7 +261,11 @@ def reshaped(tensor: Tensor, sizes: list[Expr]) -> Tensor:
 def expand(call: Call) -> list[Tensor]:
     """Expand and Tile."""
     tensor = call.inputs[0]
-    wanted = Tensor(tuple(map(dim_of, call.sizes(1) or [])), INT64)
+    sizes = call.sizes(1) or []
+    if call.op == "Expand" and len(sizes) == 1 and not tensor.dims and len(extras := _factors(sizes[0])[1]) == 2:
+        square = moved(tensor, tuple(map(Span, extras)), np.zeros((1, 1), np.int64))
+        return [reshaped(square, sizes)]
+    wanted = Tensor(tuple(map(dim_of, sizes)), INT64)
     labels = right_aligned([tensor, wanted])
     if call.op == "Tile":
         if any(wanted.dims[axis] != 1 for axis in tensor.axes):

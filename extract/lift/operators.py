@@ -37,8 +37,8 @@ NORMS = _names("LayerNormalization RMSNormalization SimplifiedLayerNormalization
 SKIP_NORMS = _names("SkipLayerNormalization SkipSimplifiedLayerNormalization")
 LAST_AXIS = _names("BiasGelu FastGelu MatMulNBits") | SKIP_NORMS
 ALONG_AXES = ROW_OPERATORS | NORMS | LAST_AXIS | _names("""
-    BatchNormalization Conv CumSum DequantizeLinear GatherElements GroupNormalization InstanceNormalization
-    LpNormalization Pad QuantizeLinear ScatterElements TopK Trilu
+    BatchNormalization Conv CumSum DequantizeLinear GatherElements GlobalAveragePool GlobalMaxPool
+    GroupNormalization InstanceNormalization LpNormalization Pad QuantizeLinear ScatterElements TopK Trilu
 """)  # fmt: skip
 PRODUCTS = _names("MatMul MatMulInteger QLinearMatMul FusedMatMul Gemm FusedGemm Einsum")
 LONGEST_STEADY_PRODUCT = 128  # terms in a product of two computed tensors
@@ -59,6 +59,8 @@ def mixed_axes(call: Call) -> list[int]:
     if op in ("QuantizeLinear", "DequantizeLinear"):
         scale = call.inputs[1]
         return [] if scale.cell in ((), (1,)) else list(range(rank)) if given.get("block_size") else [call.axis(1)]
+    if op.startswith("Global"):
+        return list(range(2, rank))
     if op == "CumSum":
         return [axis % rank for axis in call.numbers(1) or []]
     if op == "Pad":

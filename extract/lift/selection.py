@@ -23,10 +23,12 @@ from starfree.extract.lift.rows import COUNTS, NOT_A_CHOICE, Row
 from starfree.extract.lift.tensors import (
     Call,
     Deferred,
+    Folded,
     Index,
     Stretch,
     constant,
     entrywise,
+    is_filled_with,
     objects,
     sizes_of,
     symbolic,
@@ -169,7 +171,7 @@ def shares(call: Call, contest: Contest, kind: Literal["softmax", "average"]) ->
 
 
 def reduce_extreme(call: Call) -> list[Tensor]:
-    """ReduceMax and ReduceMin: along the positions, and then along any other axes."""
+    """ReduceMax, ReduceMin and GlobalMaxPool: along the positions, and then along any other axes."""
     tensor, axes, least = call.inputs[0], mixed_axes(call), call.op == "ReduceMin"
     if isinstance(tensor, Stretch):
         tensor = shifts.for_pooling(call, tensor, least) if tensor.axes[0] in axes else shifts.settled(tensor)
@@ -179,10 +181,6 @@ def reduce_extreme(call: Call) -> list[Tensor]:
     if along and all(tensor.dims[axis] == 1 for axis in axes):
         return [kept(call, tensor)]
     return compute(replace(call, inputs=[tensor, *call.inputs[1:]]))
-
-
-def global_max_pool(call: Call) -> list[Tensor]:
-    return reduce_extreme(call.reduction("ReduceMax", call.inputs[0], range(2, len(call.inputs[0].dims))))
 
 
 def _extreme(call: Call, tensor: Tensor, axis: int, least: bool) -> Tensor:
@@ -202,6 +200,8 @@ def _extreme(call: Call, tensor: Tensor, axis: int, least: bool) -> Tensor:
 
 
 def cumulative_sum(call: Call) -> list[Tensor]:
+    if isinstance(call.inputs[0], Folded):
+        return [_numbering(call, call.inputs[0])]
     tensor, axis = call.inputs[0], _key_axis(call)
     if axis is None:
         return compute(call)
@@ -214,6 +214,18 @@ def cumulative_sum(call: Call) -> list[Tensor]:
     if call.attributes.get("exclusive"):
         exprs = entrywise(lambda running, own: make("sub", running, own), exprs, tensor.exprs)
     return [symbolic(tensor.dims, tensor.dtype, exprs)]
+
+
+def _numbering(call: Call, ones: Folded) -> Folded:
+    """A running sum of n * n ones, which is how tf2onnx starts a triangle."""
+    square = ones.inner
+    if len(ones.sizes) > 1 or square.cell != (1, 1) or len(square.axes) < 2 or not is_filled_with(square, 1):
+        raise NoRule(COUNTS)
+    place = make("add", make("mul", ex.T[0], ex.length(square.extras[1])), ex.T[1])
+    exprs = objects([make("add", place, 1 - call.attributes.get("exclusive", 0))], ())
+    if call.attributes.get("reverse") or not keeps_exact(call, exprs, square.dims, square.dtype):
+        raise NoRule(COUNTS)
+    return replace(ones, inner=symbolic(square.dims, square.dtype, exprs))
 
 
 def sum_of_choices(call: Call) -> Tensor:

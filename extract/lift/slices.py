@@ -16,7 +16,7 @@ from starfree.extract.lift.network import NoRule, Rearranged, Span, Tensor, Term
 from starfree.extract.lift.operators import mixed_axes
 from starfree.extract.lift.tensors import Call, Folded, Index, Stretch, constant, dim_of, entrywise, symbolic
 
-FAR = (1 << 31) - 1  # exporters write this, or more, for "to the end"
+FAR = 100  # an index from here on means "to the end", for as long as the input is shorter
 
 
 def slice_(call: Call) -> list[Tensor]:
@@ -45,7 +45,7 @@ def _slice_positions(call: Call, tensor: Tensor, axis: int, start: Expr, end: Ex
         slope, shift = ex.affine(index) or (2, 0)
         if abs(shift) >= FAR and not slope:
             if abs(shift) < ex.ENDLESS:
-                call.shorten(FAR - 1 - extra, "stops at a fixed index")
+                call.shorten(abs(shift) - (shift < 0) - extra, "stops at a fixed index")
             return (1, 0) if shift > 0 else (0, -1)
         if slope == 1 and shift >= -1:
             return 1, min(0, shift - extra)

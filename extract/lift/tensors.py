@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -278,11 +278,6 @@ class Call:
 
     def cast(self, tensor: Tensor, dtype: np.dtype[Any]) -> Call:
         return self.instead("Cast", tensor, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
-
-    def reduction(self, op: str, tensor: Tensor, axes: Iterable[int]) -> Call:
-        if self.opset < 18:
-            return self.instead(op, tensor, axes=list(axes))
-        return self.instead(op, tensor, constant(np.array(list(axes))))
 
     def shorten(self, tokens: float, why: str) -> None:
         if tokens < self.lifting.horizon:

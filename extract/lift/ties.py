@@ -14,7 +14,7 @@ from starfree.extract.lift.expressions import Expr, make
 from starfree.extract.lift.layout import axis_map, index_exprs, joined_dims, right_aligned
 from starfree.extract.lift.network import Contest, NoRule, Picked, Rearranged, Shares, Tensor, Term
 from starfree.extract.lift.rows import NOT_A_CHOICE
-from starfree.extract.lift.tensors import Call, Deferred, Index, entrywise, is_choice, is_filled_with, symbolic
+from starfree.extract.lift.tensors import Call, Deferred, Index, entrywise, free, is_choice, is_filled_with, symbolic
 
 COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
@@ -155,7 +155,9 @@ def _straight_through(call: Call) -> Tensor | None:
     contest = _contest_of(call, hard)
     if not contest or not contest.score or not all(map(ex.is_boolean, hard.exprs.flat)):
         return None
-    if (contest.score.dims, contest.key) != (soft.dims, difference.contest.key):
+    # Either may be flipped: scores are tabulated by class, in the order of the word.
+    alike = free(contest.score.dims) == free(soft.dims) and contest.score.varying == soft.varying
+    if not alike or contest.key != difference.contest.key:
         return None
     contest.insist_on_finite(soft.args[0])
     return hard

@@ -44,8 +44,8 @@ RULES: dict[str, Callable[[Call], list[Tensor]]] = {
     **dict.fromkeys(operators.ALONG_AXES | operators.REDUCTIONS, arithmetic.compute),
     **dict.fromkeys(operators.ELEMENTWISE | {"CastLike"}, ties.entrywise_operator),
     **dict.fromkeys(operators.PRODUCTS, weighing.product),
-    **dict.fromkeys(["ReduceSum", "ReduceMean"], weighing.reduce_sum),
-    **dict.fromkeys(["ReduceMax", "ReduceMin"], selection.reduce_extreme),
+    **dict.fromkeys(["ReduceSum", "ReduceMean", "GlobalAveragePool"], weighing.reduce_sum),
+    **dict.fromkeys(["ReduceMax", "ReduceMin", "GlobalMaxPool"], selection.reduce_extreme),
     **dict.fromkeys(["ArgMax", "ArgMin", "TopK"], selection.arg_extreme),
     **dict.fromkeys(["Gather", "GatherElements", "GatherND"], gather.gather),
     **dict.fromkeys(["Reshape", "Flatten", "Squeeze", "Unsqueeze"], layout.reshape),
@@ -56,7 +56,6 @@ RULES: dict[str, Callable[[Call], list[Tensor]]] = {
     "Concat": slices.concat,
     "ConstantOfShape": layout.constant_of_shape,
     "Conv": shifts.convolution,
-    "GlobalMaxPool": selection.global_max_pool,
     "Pad": slices.pad,
     **dict.fromkeys(["SplitToSequence", "SequenceAt"], layout.sequence_at),
     "CumSum": selection.cumulative_sum,
@@ -73,7 +72,7 @@ RULES: dict[str, Callable[[Call], list[Tensor]]] = {
 CONTRIB = frozenset(["DequantizeLinear", "FusedGemm", "FusedMatMul", "Gelu", "QuantizeLinear", "QuickGelu"])
 CONTRIB |= operators.LAST_AXIS
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", "Identity")
-FOLDED_OK = (*RESHAPES, "Gather")
+FOLDED_OK = (*RESHAPES, "Gather", "CumSum")
 STRETCH_OK = (*RESHAPES, "Transpose", "Slice", "Concat", "Pad", "Conv", "ReduceMax", "ReduceMin")
 SMALL = 64  # entries of a positional tensor that is worth recognising when it is computed again
 

@@ -23,11 +23,11 @@ ADDS_UP = "adds up the values at different positions"
 
 
 def reduce_sum(call: Call) -> list[Tensor]:
-    """ReduceSum and ReduceMean."""
+    """ReduceSum, ReduceMean and GlobalAveragePool."""
     tensor, axes = call.inputs[0], mixed_axes(call)
     if not set(axes) & set(tensor.axes):
         return compute(call)
-    if call.op == "ReduceMean":
+    if call.op != "ReduceSum":
         return [selection.mean(call)]
     if isinstance(tensor, Index):
         return [selection.sum_of_choices(call)]
