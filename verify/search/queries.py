@@ -35,9 +35,14 @@ def is_model(language: Language) -> TypeGuard[Model]:
 
 
 def machine_of(language: Language, budget: Budget, seconds: float) -> Moore | None:
-    """The automaton of a specification, if it is quickly built."""
-    if is_model(language) or (language.alphabet.propositional and language.alphabet.size > LETTERS):
+    """The automaton of a specification, if it is quickly built and has a column for each letter."""
+    if is_model(language):
         return None
+    if language.alphabet.propositional:
+        from starfree.logic.formulas.ltl_to_moore import LISTED_ATOMS
+
+        if len(language.alphabet.symbols) > LISTED_ATOMS:
+            return None
     try:
         return language.automaton(budget.within(seconds))
     except Undecided:
