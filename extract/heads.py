@@ -21,6 +21,11 @@ from starfree.logic.attention import Window, attend, flat_scores
 SOFTMAX_GAP = 2.0**-22
 
 
+def _scores_every_pair(regions: list[Region]) -> bool:
+    """`attend` reads far or single offsets through shifts, and then scores only the keys that come to lie there."""
+    return any(r.low <= 1 and r.high >= -1 and (r.low < r.high or len(regions) == 1) for r in regions)
+
+
 class Head:
     """`values_of` gives the value of each key, in a noisy network; `retract` is called when a guess fails."""
 
@@ -68,6 +73,9 @@ class Head:
                     default, default, value, default, windows, self.rightmost, f"{name}, with every key masked"
                 )
         windows = [Window(r.low, r.high, partial(self._scores, r)) for r in self.visible]
+        if self.hidden and not _scores_every_pair(self.visible):
+            # This is `default` again, but it has every pair scored, so that the mask is checked on keys it hides.
+            default = p.Attention(query, key, default, default, windows[0].scores, nearest=True, far=0, name=name)
         return attend(
             query, key, value, default, windows, self.recency.rightmost if self.recency else self.rightmost, name
         )
