@@ -97,6 +97,11 @@ class Model(Language):
     def program(self, budget: Budget) -> Program:
         return self.tabulation(budget).program
 
+    @property
+    def unmasked(self) -> list[int]:
+        """What `Tabulation.unmask` needs to give another process the program as it is now."""
+        return sorted(self._tabulation.unmasked) if self._tabulation else []
+
     def fidelity(self) -> Fidelity:
         return self._tabulation.program.fidelity if self._tabulation else Fidelity()
 

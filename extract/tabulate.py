@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,7 +20,6 @@ from starfree.extract.layer import Layer, in_batches
 from starfree.extract.lift.network import (
     Attended,
     Computed,
-    Contest,
     Fixed,
     Mixed,
     Network,
@@ -61,13 +60,19 @@ class Tabulation:
         )
         self.fidelity = p.Fidelity(assumptions=[NOISE_ASSUMPTION] * self.noisy)
         self.fidelity.shorten(network.horizon - runner.frame, network.horizon_reason)
-        self._unmasked: set[Contest] = set()  # where a guess at the mask has failed
+        self._contests = list(dict.fromkeys(term.contest for term in network.attention))
+        self.unmasked: frozenset[int] = frozenset()  # the contests, by number, where a guess at the mask has failed
         self._build()
+
+    def unmask(self, contests: Iterable[int]) -> None:
+        """Rebuild the program with no guess at the masks of these contests. That is always sound, only slower."""
+        if (unmasked := self.unmasked.union(contests)) != self.unmasked:
+            self.unmasked = unmasked
+            self._build()
 
     def _build(self) -> None:
         network, about = self.network, self.runner.description
-        contests = dict.fromkeys(term.contest for term in network.attention)
-        self._scorings = {each: Scoring(each, self.fidelity, self.noisy) for each in contests if each.score}
+        self._scorings = {each: Scoring(each, self.fidelity, self.noisy) for each in self._contests if each.score}
         self._alike = {contest: Alike(scoring) for contest, scoring in self._scorings.items()}
         frame = [*about.prefix, *about.suffix]
         self.token_ids = np.array([*about.tokens.values(), *frame, self.runner.token_ids[0]])
@@ -192,12 +197,8 @@ class Tabulation:
         def values_of(keys: Ints) -> Ints:
             return value.table(key.table.rows[np.unique(key.table.values, return_index=True)[1][keys]])
 
-        def retract() -> None:
-            if term.contest not in self._unmasked:
-                self._unmasked.add(term.contest)
-                self._build()
-
-        guess = term.contest not in self._unmasked
+        contest = self._contests.index(term.contest)
+        guess, retract = contest not in self.unmasked, partial(self.unmask, [contest])
         head = Head(
             scoring, number, rightmost, guess=guess, retract=retract, shorten=self._shorten, values_of=values_of
         )

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import time
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Unpack, get_args
 
 from starfree.api.results import Result
-from starfree.base.errors import InputError, Undecided
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError, StartAgain, Undecided
 from starfree.base.files import write_atomically
 from starfree.logic.language import Language
 from starfree.report.write import check_outputs, write_report
@@ -20,6 +23,7 @@ from starfree.verify.claim import Claim, Kind
 from starfree.verify.conclude import conclude, in_words, notes_on
 from starfree.verify.decide import EngineName, decide
 from starfree.verify.search.queries import is_model
+from starfree.verify.turns import persist
 from starfree.verify.verdict import Verdict
 
 
@@ -114,7 +118,8 @@ class Verification:
             Path(path) if path else None for path in (self.options.get("certificate"), self.options.get("aiger"))
         )
         self.check_outputs()
-        sources = self._sources(claim, certificate.parent) if certificate else {}
+        if certificate:
+            self._sources(claim, certificate.parent)  # which refuses, before any work, what it cannot name
         verdict = conclude(decide(claim, budget, [self.options.get("engine", "auto")]))
         if verdict.fails and claim.kind == "equiv" and any(map(is_model, claim.operands)):
             from starfree.verify.expressible import beyond_architecture
@@ -124,24 +129,29 @@ class Verification:
         for name, path in (("certificate", certificate if verdict.holds else None), ("aiger", aiger)):
             try:
                 if path:
-                    write_atomically(path, self._export(name, claim, path, sources), files)
+                    write_atomically(path, self._export(name, claim, path), files)
                 notes += [f"wrote {path}"] if path else []
             except Undecided as obstacle:
                 notes.append(f"{path} was not written: {obstacle.cause}")
         return replace(verdict, notes=(*verdict.notes, *notes))
 
-    def _export(self, name: str, claim: Claim, path: Path, sources: Mapping[str, object]) -> str | bytes:
-        from starfree.verify.certificate.write import certify
+    def _export(self, name: str, claim: Claim, path: Path) -> str | bytes:
         from starfree.verify.sat.aiger import claim_to_aiger
-        from starfree.verify.turns import persist
 
         if claim.arithmetic == "real":
             raise Undecided("a claim in exact arithmetic is not a finite-state one")
         if name == "aiger":
-            return persist(
-                lambda budget: claim_to_aiger(claim, budget, path.suffix.lower() != ".aag"), self.request.budget
-            )
-        return persist(lambda budget: certify(claim, sources, budget, path.parent), self.request.budget)
+            return claim_to_aiger(claim, self.request.budget, path.suffix.lower() != ".aag")
+        return persist(partial(self._certify, claim, path.parent), self.request.budget)
+
+    def _certify(self, claim: Claim, folder: Path, budget: Budget) -> str:
+        from starfree.verify.certificate.write import certify
+
+        sources = self._sources(claim, folder)
+        text = certify(claim, sources, budget, folder)
+        if self._sources(claim, folder) != sources:
+            raise StartAgain("a program was rebuilt during the proof")
+        return text
 
     def _sources(self, claim: Claim, folder: Path) -> dict[str, object]:
         """How `recheck` is to load the claim again. Paths are relative to the certificate."""
@@ -150,8 +160,13 @@ class Verification:
             return Path(os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())).as_posix()
 
         operands = []
+        # Long inline texts are named by their beginnings, so namesakes are told apart by their order.
+        namesakes = {
+            language.name: itertools.cycle([each for each in self.request.sources if each.name == language.name])
+            for language in claim.languages
+        }
         for language in claim.languages:
-            reference = next(source.reference for source in self.request.sources if source.name == language.name)
+            reference = next(namesakes[language.name]).reference
             if reference is None:
                 raise InputError(f"a certificate cannot refer to {language.name}", "Save it to a file, and pass that.")
             entry: dict[str, object] = (
@@ -162,6 +177,7 @@ class Verification:
                 entry |= {
                     "description": language.description.to_toml(),
                     "sidecar": relative(sidecars[-1]) if sidecars else None,
+                    "unmasked": language.unmasked,
                 }
             operands.append(entry)
         return {
@@ -234,7 +250,10 @@ def _reload(sources: Mapping[str, Any], folder: Path, outer: Request) -> Claim:
                 options["overrides"] = tomllib.loads(entry["description"])
                 options["description"] = folder / entry["sidecar"] if entry["sidecar"] else None
             operand = folder / entry["file"] if "file" in entry else str(entry["text"])
-            languages += Request(options).languages(operand)
+            (language,) = Request(options).languages(operand)
+            if is_model(language) and entry.get("unmasked"):
+                language.tabulation(outer.budget).unmask(entry["unmasked"])
+            languages.append(language)
         on = languages.pop() if sources["on"] else None
         if len(languages) != {"equiv": 2, "implies": 2, "empty": 1}[sources["kind"]]:
             raise KeyError("languages")
