@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from starfree.base.arrays import Bools, Floats, Ints
+from starfree.base.arrays import Array, Bools, Floats, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.extract.classes import Classes
@@ -36,6 +36,7 @@ class Readout:
     def __init__(self, top: Layer, token_ids: Ints, runner: Runner, fidelity: p.Fidelity) -> None:
         self.output, self.classes, self.token_ids = top.variable, top.classes, token_ids
         self.runner, self.about, self.fidelity = runner, runner.description, fidelity
+        self._score_count = math.prod(top.terms[0].cell)
         self.label: p.Variable
         if self.about.min_probability is None:
             # Straight from the last layer's choices, so that engines never see or store its many rows of scores.
@@ -51,7 +52,7 @@ class Readout:
     def label_count(self) -> int:
         about = self.about
         binary = (about.accept, about.threshold, about.min_probability) != (None, None, None)
-        return 2 if binary else self.scores(np.zeros(1, np.int64)).centre.size
+        return 2 if binary else self._score_count
 
     def scores(self, ids: Ints) -> Cells:
         return self.classes.column(0, ids).map(lambda x: x.reshape(len(ids), -1))
@@ -102,15 +103,18 @@ class Readout:
                 )
             for k, word in enumerate(map(tuple, words.tolist())):
                 theirs = runner.scores(word)
-                same = theirs is not None and read_labels(theirs[None], self.about)[0][0] == labels[k]
-                if not same or (
-                    ours
-                    and not (
-                        (theirs == ours.centre[k]) | (np.abs(theirs - 1.0 * ours.centre[k]) <= ours.spread[k])
-                    ).all()
+                if (
+                    theirs is None
+                    or read_labels(theirs[None], self.about)[0][0] != labels[k]
+                    or (ours and not _within(theirs, ours.centre[k], ours.spread[k]))
                 ):
                     cause = f"the lifted program and onnxruntime differ on the word {program.alphabet.show(word)}"
                     raise Undecided(cause, "Please report this model. Meanwhile, try --max-length.")
+
+
+def _within(scores: Array, centre: Array, radius: Floats) -> bool:
+    """Equality comes first, for scores that are infinite."""
+    return bool(((scores == centre) | (np.abs(scores - 1.0 * centre) <= radius)).all())
 
 
 def _sample(program: p.Program, runner: Runner) -> Iterator[Ints]:

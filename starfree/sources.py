@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
 
@@ -143,8 +143,9 @@ class Request:
         return Alphabet(tuple(symbols), propositional)
 
     def _read(self, operand: Operand, fallback: Description | None) -> Source:
-        if isinstance(operand, Loaded):
-            return operand._source
+        if isinstance(operand, Loaded):  # which keeps the alphabet that it was loaded over
+            source = operand._source
+            return source if source.kind == "text" else replace(source, symbols=operand.symbols)
         if not isinstance(operand, str | os.PathLike):
             return _from_library(operand, self.budget)
         kind, colon, text = os.fspath(operand).partition(":")

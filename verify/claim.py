@@ -116,6 +116,10 @@ class Evidence:
         """Record a counterexample to the languages' programs. If it does not replay, they cannot go further."""
         if self.refute(word, engine):
             return
+        for language in self.claim.languages:
+            if language.label(word) == NO_LABEL:
+                cause = f"{language.name} gives NaN or does not run on a likely counterexample of {len(word):,} letters"
+                raise Undecided(cause, "Bound the claim with --max-length.")
         self.leads.append(word)
         weakest = min((language.fidelity() for language in self.claim.languages), key=lambda found: found.horizon)
         assert len(word) > weakest.horizon, f"{engine} found a word that does not replay: {word}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from starfree.automata.alphabet import Word
+from starfree.base.errors import InputError
 from starfree.logic.language import Language
 from starfree.verify.claim import Claim, Evidence
 from starfree.verify.search.queries import is_model
@@ -81,7 +82,11 @@ def _when_optimised(claim: Claim, word: Word) -> list[str]:
     for model in filter(is_model, claim.operands):
         from starfree.extract.runner import Runner
 
-        label = Runner(model.proto, model.description, model.name, optimised=True).label(word)
+        try:
+            label = Runner(model.proto, model.description, model.name, optimised=True).label(word)
+        except InputError:  # the verdict is on the file as it is written, and stands
+            notes.append(f"with onnxruntime's graph optimisations on, {model.name} does not load")
+            continue
         if label != model.label(word):
             notes.append(f"with onnxruntime's graph optimisations on, {model.name} gives this word label {label}")
     return notes

@@ -49,9 +49,10 @@ def _require_letters(claim: Claim) -> None:
 def _search(evidence: Evidence, machines: Sequence[Moore], longest: float, budget: Budget) -> None:
     bad = counterexamples(evidence.claim, machines, budget)
     word = bad.shortest_word(bad.labels == 1)
-    found = word is not None and len(word) <= longest
-    evidence.cover_programs(len(word) - 1 if found and word is not None else longest, NAME)
-    if found and word is not None:
+    if word is None or len(word) > longest:
+        evidence.cover_programs(longest, NAME)
+    else:
+        evidence.cover_programs(len(word) - 1, NAME)
         evidence.refute_programs(word, NAME)
     weakest = min((language.fidelity() for language in evidence.claim.languages), key=lambda each: each.horizon)
     if weakest.horizon < longest and not evidence.settled:

@@ -16,9 +16,10 @@ from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic.language import Automaton, Language
 from starfree.verify.claim import Claim
+from starfree.verify.conclude import conclude
 from starfree.verify.decide import EngineName, decide
 from starfree.verify.turns import Task, take_turns
-from starfree.verify.verdict import Lengths, lengths_of
+from starfree.verify.verdict import Lengths, Verdict, lengths_of
 
 TESTING_SHARE = 0.15  # of the time, kept for the fall-back
 
@@ -32,6 +33,7 @@ class Extraction:
     lengths: Lengths
     engine: str
     notes: tuple[str, ...] = ()
+    proof: Verdict | None = None  # that a learned machine is right
 
 
 def extract_exactly(
@@ -69,8 +71,8 @@ def _prove(language: Language, budget: Budget, max_length: int | None, engine: E
         found.append(Extraction(machine, exact, lengths, "explicit", () if exact else (fidelity.reason,)))
 
     def learn(budget: Budget) -> None:
-        machine, prover = _learn(language, max_length, oracles, budget)
-        found.append(Extraction(machine, True, lengths_of(longest), f"learning and {prover}"))
+        machine, proof = _learn(language, max_length, oracles, budget)
+        found.append(Extraction(machine, True, lengths_of(longest), f"learning and {proof.engine}", proof=proof))
 
     provers: list[EngineName] = ["sat", "projection", "search"] if max_length is not None else ["sat", "projection"]
     oracles = [name for name in provers if engine in ("auto", name)]
@@ -86,7 +88,7 @@ def _prove(language: Language, budget: Budget, max_length: int | None, engine: E
 
 def _learn(
     language: Language, max_length: int | None, oracles: Sequence[EngineName], budget: Budget
-) -> tuple[Moore, str]:
+) -> tuple[Moore, Verdict]:
     """Angluin's loop, with the engines as the equivalence oracle. No large intermediate machine is built."""
     from starfree.automata.learn import Learner
     from starfree.verify.search.queries import Oracle
@@ -109,7 +111,7 @@ def _learn(
         evidence = decide(claim, budget, oracles, patience=0)
         if evidence.counterexample is None:
             if evidence.settled:
-                return machine, evidence.prover
+                return machine, conclude(evidence)
             raise next(iter(evidence.reasons), Undecided("the learned automaton could not be proved"))
         if not learner.refine(evidence.counterexample):
             raise Undecided("the model labels a word differently in a batch and alone")

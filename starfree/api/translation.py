@@ -20,6 +20,7 @@ from starfree.verify.claim import Claim
 from starfree.verify.conclude import notes_on
 from starfree.verify.decide import EngineName
 from starfree.verify.extraction import extract_exactly, extract_machine
+from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
 from starfree.verify.verdict import Lengths, lengths_in_words, lengths_of
 
@@ -118,14 +119,21 @@ def translate(
         content = found.text
     if path:
         write_atomically(path, content, request.files)
-    notes, fidelity = [*notes_on(source), *found.notes], source.fidelity()
+    notes = [*notes_on(source), *found.notes]
     if to == "dfa" and not source.judges_empty:
         notes.append(f"{source.name} says nothing about the empty word, so the automaton rejects it")
-    proved = {"margins": dict(fidelity.margins), "assumptions": tuple(fidelity.assumptions)} if found.lengths else {}
-    found = replace(found, notes=tuple(notes), file=str(path) if path else None, **proved)  # type: ignore[arg-type]
+    found = replace(_with_conditions(found, source), notes=tuple(notes), file=str(path) if path else None)
     if report:
         notes.append(write_report(report, lambda: _page(found, source, request), request.files))
     return replace(found, notes=tuple(notes))
+
+
+def _with_conditions(found: Extracted, source: Language) -> Extracted:
+    """What the proof rests on. That of a learned automaton has conditions of its own."""
+    if not found.lengths or found.assumptions or found.margins:
+        return found
+    fidelity = source.fidelity()
+    return replace(found, margins=dict(fidelity.margins), assumptions=tuple(fidelity.assumptions))
 
 
 def _page(found: Extracted, source: Language, request: Request) -> str:
@@ -176,6 +184,8 @@ def _automaton(
         engine=found.engine,
         states=found.machine.states,
         notes=found.notes,
+        margins=found.proof.margins if found.proof else {},
+        assumptions=found.proof.assumptions if found.proof else (),
         _machine=found.machine,
     )
 
@@ -198,8 +208,18 @@ def _formula(
 ) -> Extracted:
     from starfree.verify.formulas.translate import translate as write_formula
 
-    machine = exact_machine_or_none(language, budget, max_length, engine)
-    found = persist(lambda budget: write_formula(language, machine, to, budget, latex=latex), budget)
+    # Past `max_length` a learned automaton is arbitrary: it may count, or contradict the source's own formula.
+    if max_length is None or is_model(language) or to == "regex":
+        machine = exact_machine_or_none(language, budget, max_length, engine)
+    else:
+        machine = exact_machine_or_none(language, budget)
+    try:
+        found = persist(lambda budget: write_formula(language, machine, to, budget, latex=latex), budget)
+    except InputError:
+        if max_length is None or not is_model(language) or machine is None or machine.labels.max() > 1:
+            raise
+        cause = f"the automaton that was found for words of up to {max_length:,} letters has a counter"
+        raise Undecided(cause, "Try --to regex.") from None
     longest = Claim("empty", (language,), max_length=max_length).longest
     if machine is None and language.fidelity().horizon < longest:
         raise Undecided(language.fidelity().reason, "Bound the question with --max-length.")

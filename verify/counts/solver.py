@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -141,7 +142,9 @@ class CountSolver:
     def _compare(self) -> None:
         """A mismatch with onnxruntime is a fault of the lifting, and must never end in a proof."""
         random, alphabet = np.random.default_rng(0), self.claim.alphabet
-        for length, (k, model) in itertools.product((1, 2, 3, 5, 9, 24), self.models.items()):
+        runnable = replace(self.claim, max_length=None).longest
+        lengths = [length for length in (1, 2, 3, 5, 9, 24) if length <= runnable]
+        for length, (k, model) in itertools.product(lengths, self.models.items()):
             word = tuple(random.integers(alphabet.size, size=length).tolist())
             if label_at(model, word, alphabet.size, length) not in (NO_LABEL, self.claim.languages[k].label(word)):
                 raise Undecided(f"the lifted model and onnxruntime differ on the word {alphabet.show(word)}")
