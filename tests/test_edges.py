@@ -10,6 +10,8 @@ from starfree.base.budget import UNLIMITED, Budget
 from starfree.base.errors import Undecided
 from starfree.logic.language import Automaton
 from starfree.logic.program import NO_LABEL
+from starfree.report.accuracy import count_accuracy
+from starfree.sources import Request
 from starfree.verify.claim import Claim
 from starfree.verify.conclude import conclude
 from starfree.verify.decide import decide
@@ -22,6 +24,12 @@ def test_search_tries_every_letter_of_a_domain_over_many_propositions():
     everything = "ltl:" + " & ".join("abcdefghi")
     found = starfree.verify_empty(everything, on="ltl:i", propositions=True, engine="search", max_length=1)
     assert found.fails
+
+
+def test_words_over_many_propositions_are_not_counted_by_classes_of_letters():
+    (formula,) = Request({"propositions": True}).languages("ltl:" + " & ".join("abcdefghi"))
+    with pytest.raises(Undecided, match="classes of letters"):
+        count_accuracy(Claim("empty", (formula,)), None, UNLIMITED)
 
 
 def test_a_model_that_adds_its_own_first_position_still_rejects_the_empty_word():

@@ -13,6 +13,7 @@ from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, Undecided
 from starfree.report.exhibits import Accuracy
 from starfree.verify.claim import Claim
+from starfree.verify.explicit import MOST_PROPOSITIONS
 
 LENGTHS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 100)
 LONGEST = 300  # of a counterexample whose length gets a row
@@ -23,6 +24,8 @@ Test = Callable[[list[Ints]], Bools]
 
 def count_accuracy(claim: Claim, failing: int | None, budget: Budget) -> Accuracy:
     """Exact, over all words. Raises `Undecided` unless every language has an automaton that is right that far."""
+    if claim.alphabet.propositional and len(claim.alphabet.symbols) > MOST_PROPOSITIONS:
+        raise Undecided("the automata read classes of letters, which differ in size")
     lengths, machines = _lengths(claim, failing), [language.automaton(budget) for language in claim.languages]
     if any(language.fidelity().horizon < lengths[-1] for language in claim.languages):
         raise Undecided("an automaton is exact on short words only")
