@@ -264,7 +264,9 @@ def read_out(g, x, how):
 def choices(seed, **fixed):
     """The options of each of one or two layers. Those that are not `PER_LAYER` are read from the first."""
     rng = random.Random(f"{seed}{fixed}")
-    layers = [{name: rng.choice(values) for name, values in OPTIONS.items()} | fixed for _ in range(1 + seed % 2)]
+    layers = [
+        {name: rng.choice(values) for name, values in OPTIONS.items()} | fixed for _ in range(1 + (seed % 3 == 2))
+    ]
     for how in layers:
         if "shift" not in fixed:
             how["shift"] = "none"

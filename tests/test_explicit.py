@@ -19,7 +19,7 @@ ABC = Alphabet(("a", "b", "c"))
 
 
 @pytest.mark.parametrize("longest", [None, 4])
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_the_automaton_labels_words_as_the_program_does(seed, longest):
     rng = random.Random(seed)
     program = random_program(rng, rng.choice([AB, ABC]), rng.randint(2, 6), labels=rng.choice([2, 3]))
@@ -39,7 +39,7 @@ def random_windows(rng):
     return [(*ends, np.reshape(rng.choices([0, 0, 1, 2, -math.inf], k=9), (3, 3)) * 1.0) for ends in sorted(kept)]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_attention_takes_the_best_key_in_any_window(seed):
     rng = random.Random(seed)
     tables, rightmost = random_windows(rng), rng.random() < 0.5

@@ -74,6 +74,22 @@ def test_split_to_a_sequence(sizes, keepdims):
     assert_agrees(described(g, g.Add(g.Gather(x, -1, axis=1), g.ReduceMax(piece, keepdims=0))))
 
 
+@pytest.mark.parametrize("mask", ["causal", "strict", "strict future"])
+@pytest.mark.parametrize("early", [False, True])
+def test_winners_multiplied_by_their_own_mask(mask, early):
+    g = Graph(17, 1)
+    x = spellings.embedded(g, "ids")[0]
+    zeros = g.Expand(0.0, g.shape(g.size(x), g.size(x)))
+    seen = g.Equal(spellings.masked(g, zeros, g.size(x), mask, "where"), 0.0)
+    s = g.Where(seen, g.MatMul(g.MatMul(x, g.random(WIDTH, WIDTH)), g.Transpose(x, perm=[0, 2, 1])), -np.inf)
+    if early:
+        ties = g.Cast(g.And(g.Equal(s, g.ReduceMax(s, axes=[2])), seen), to=spellings.FLOAT)
+        weights = g.Mul(ties, g.Cast(g.Equal(g.CumSum(ties, 2), g.ReduceSum(ties, axes=[2])), to=spellings.FLOAT))
+    else:
+        weights = g.Mul(g.Hardmax(s), g.Cast(seen, to=spellings.FLOAT))
+    assert_agrees(described(g, g.ReduceMax(g.Sub(g.MatMul(weights, x), x), axes=[1], keepdims=0)))
+
+
 def test_a_recency_bias_added_after_the_mask():
     g = Graph(17)
     x = spellings.embedded(g, "ids")[0]

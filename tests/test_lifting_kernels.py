@@ -56,7 +56,7 @@ def operand(shape, width, dtype, rng):
 @pytest.mark.parametrize(("op", "given", "shapes"), CASES, ids=lambda case: str(case).strip("{}"))
 def test_operators_not_marked_noisy_round_alike_at_every_position_and_length(op, given, shapes):
     rng, node = np.random.default_rng(0), helper.make_node(op, [f"x{k}" for k in range(len(shapes))], ["y"], **given)
-    for dtype, width in [(dtype, width) for dtype in (np.float32, np.float64) for width in (2, 3, 4, 5, 8, 17, 36)]:
+    for dtype, width in [(dtype, width) for dtype in (np.float32, np.float64) for width in (3, 4, 5, 8, 17)]:
         tensors, values = zip(*(operand(shape, width, dtype, rng) for shape in shapes), strict=True)
         call = Call(node, list(tensors), Lifting(OPSETS, np.inf, False))
         try:

@@ -153,6 +153,14 @@ def test_a_contrib_operator_with_a_standard_name():
     assert_refused(model_of(g, g.Gather(g.Add(b, parity), -1)), "Range node .* has no rule")
 
 
+def test_winners_times_their_mask_where_a_visible_score_is_minus_infinity():
+    g, b, n, t = start()
+    seen = g.GreaterOrEqual(t, g.Unsqueeze(t, axes=[1]))
+    s = g.Where(seen, g.Add(g.Unsqueeze(b, axes=[1]), g.Gather([0.0, -math.inf], g.Reshape("x", [-1]))), -math.inf)
+    weights = g.Mul(g.Hardmax(s), g.Cast(seen, to=FLOAT))
+    assert_refused(model_of(g, g.Gather(g.MatMul(weights, b), -1)), "NaN")
+
+
 def test_ties_averaged_in_integers():
     g, b, n, t = start()
     tied = g.Cast(g.Equal(b, g.ReduceMax(b)), to=INT)

@@ -75,7 +75,15 @@ class Row(NamedTuple):
         guesses = [(*part[:3], j) for part in self._choices(e) if part[0] == "tied" for j in directions]
         return prove.one_of({tied: make("eq", e, tied) for tied in guesses}, self.extras)
 
+    def gate(self, e: Expr) -> Expr:
+        """A test on the query's position without which the whole row is 0, or else 1."""
+        tests = [part[1] for part in ex.parts(e) if part[0] == "if" and part[3] == 0 and ex.is_boolean(part[1])]
+        plain = [test for test in tests if not ex.heads_in(test) and not ex.mentions(test, self.key)]
+        return prove.one_of({test: choose(test, 1, make("eq", e, 0)) for test in plain}, self.extras) or 1
+
     def running_sum(self, e: Expr, reverse: bool) -> Expr:
+        if (gate := self.gate(e)) != 1:
+            return choose(gate, self.running_sum(ex.substitute(e, {gate: 1}), reverse), 0)
         if not ex.mentions(e, self.key):
             return make("mul", e, make("add", ex.mirrored(self.key, self.extra) if reverse else self.key, 1))
         if not (tied := self._ties(e)):
@@ -85,6 +93,8 @@ class Row(NamedTuple):
         return make("add", make("sub", ("total", *tied[1:3]), count), tied) if backwards else count
 
     def total(self, e: Expr) -> Expr:
+        if (gate := self.gate(e)) != 1:
+            return choose(gate, self.total(ex.substitute(e, {gate: 1})), 0)
         size = ex.length(self.extra)
         if not ex.mentions(e, self.key):
             return make("mul", e, size)

@@ -213,6 +213,7 @@ class Lifting:
     names: dict[Contest, Array] = field(default_factory=dict)  # the head expression of each entry of the scores
     terms: dict[tuple[Index, tuple[Span, ...]], Term] = field(default_factory=dict)  # what positional tensors became
     reversals: dict[Tensor, Tensor] = field(default_factory=dict)  # a minimum is the maximum in the reverse order
+    masked: dict[Term, tuple[Index, Term]] = field(default_factory=dict)  # Where(mask, scores, -inf): its operands
     tops: dict[Term, bool] = field(default_factory=dict)  # extremes along the keys, and whether they are minima
 
 

@@ -11,10 +11,21 @@ from starfree.extract.lift import expressions as ex
 from starfree.extract.lift import prove, selection
 from starfree.extract.lift.arithmetic import compute
 from starfree.extract.lift.expressions import Expr, make
-from starfree.extract.lift.layout import axis_map, index_exprs, joined_dims, right_aligned
+from starfree.extract.lift.layout import axis_map, index_exprs, joined_dims, right_aligned, term_of
+from starfree.extract.lift.linear import simplified
 from starfree.extract.lift.network import Contest, NoRule, Picked, Rearranged, Shares, Tensor, Term
-from starfree.extract.lift.rows import NOT_A_CHOICE
-from starfree.extract.lift.tensors import Call, Deferred, Index, entrywise, free, is_choice, is_filled_with, symbolic
+from starfree.extract.lift.rows import NOT_A_CHOICE, Row
+from starfree.extract.lift.tensors import (
+    Call,
+    Deferred,
+    Index,
+    constant,
+    entrywise,
+    free,
+    is_choice,
+    is_filled_with,
+    symbolic,
+)
 
 COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
@@ -33,10 +44,56 @@ def entrywise_operator(call: Call) -> list[Tensor]:
     elif op == "Div" and all(map(is_choice, operands)):
         found = _average(call)
     elif op == "Mul":
-        found = _chosen(*operands) or _chosen(*operands[::-1])
+        found = _chosen(*operands) or _chosen(*operands[::-1]) or _masked_again(call)
+    elif op == "And":
+        found = _masked_again(call)
     elif op == "Where" and is_choice(operands[0]):
         found = _switched(call, *operands)
+    elif op == "Where":
+        found = _masked(call)
     return [found] if found else compute(call)
+
+
+def _masked(call: Call) -> Tensor:
+    """Where, noting the scores that it hides behind minus infinity."""
+    (found,), (mask, then, otherwise) = compute(call), call.operands
+    hidden, scores = (then, otherwise) if isinstance(otherwise, Term) else (otherwise, then)
+    if not isinstance(mask, Index) or mask.exprs is None or not is_filled_with(hidden, -math.inf):
+        return found
+    if isinstance(found, Term) and isinstance(scores, Term) and scores.dims == found.dims:
+        exprs = index_exprs(mask, right_aligned([mask, found])[0], found.dims)
+        exprs = exprs if scores is then else entrywise(lambda e: make("eq", e, 0), exprs)
+        call.lifting.masked[found] = symbolic(found.dims, mask.dtype, exprs), scores
+    return found
+
+
+def _masked_again(call: Call) -> Index | None:
+    """Winners times the mask of their own scores. If those are finite, it clears only the rows that see no key."""
+    choice, mask = sorted(call.operands, key=is_choice, reverse=True)
+    if not is_choice(choice) or is_choice(mask) or not isinstance(mask, Index) or mask.exprs is None:
+        return None
+    contest = _contest_of(call, choice)
+    if not contest or contest.score not in call.lifting.masked or not _holds_only_winners(call, choice, contest):
+        return None
+    (seen, scores), pair = call.lifting.masked[contest.score], [choice, mask]
+    labels = right_aligned(pair)
+    if joined_dims(pair, labels, np.broadcast_shapes(choice.cell, mask.cell)) != choice.dims:
+        return None
+    row = Row(contest.key, choice.extras)
+
+    def sees_a_key(own: Expr, given: Expr) -> Expr | None:
+        peak = row.peak(own, None) if prove.always_equal(own, given, row.extras) else None
+        return None if peak is None else simplified(row.at(own, peak), row.extras)
+
+    gates = entrywise(sees_a_key, seen.written, index_exprs(mask, labels[1], choice.dims))
+    if None in gates.ravel().tolist() or contest.compared_after_softmax:
+        return None
+    # Adding 0 times the scores changes no finite one, and makes any other NaN, which ends the proof.
+    (zeros,) = compute(call.instead("Mul", scores, constant(np.zeros((), scores.dtype))))
+    (finite,) = compute(call.instead("Add", scores, zeros))
+    hidden = constant(np.array(-math.inf, scores.dtype))
+    contest.score = term_of(call, _masked(call.instead("Where", seen, finite, hidden)))
+    return symbolic(choice.dims, choice.dtype, entrywise(lambda gate, e: ex.choose(gate, e, 0), gates, choice.written))
 
 
 def _chosen(choice: Tensor, term: Tensor, *others: Tensor) -> Deferred | None:
@@ -68,13 +125,20 @@ def _switched(call: Call, choice: Index, then: Tensor, otherwise: Tensor) -> Ten
 def only_kept(call: Call, choice: Index, score: Term) -> Deferred | None:
     """The scores, with minus infinity but at the winners of their own contest."""
     contest = _contest_of(call, choice)
-    if not contest or contest.score is not score or (choice.cell, choice.axes) != (score.cell, score.axes):
+    if not contest or contest.score is not score or not _holds_only_winners(call, choice, contest):
         return None
-    for e, head in zip(choice.written.flat, call.lifting.names[contest].flat, strict=True):
-        is_top = ("tied", head, selection.query_of(contest), ex.T[contest.key])
-        if not prove.always(ex.choose(e, is_top, 1), choice.extras):
-            return None
     return Deferred(score.dims, score.dtype, "Keep", choice, score, contest)
+
+
+def _holds_only_winners(call: Call, choice: Index, contest: Contest) -> bool:
+    """Whether `choice` is laid out as the scores are, and is 0 wherever they are not top."""
+    if not contest.score or (choice.cell, choice.axes) != (contest.score.cell, contest.score.axes):
+        return False
+    at, pairs = (
+        (selection.query_of(contest), ex.T[contest.key]),
+        zip(choice.written.flat, call.lifting.names[contest].flat, strict=True),
+    )
+    return all(prove.always(ex.choose(e, ("tied", head, *at), 1), choice.extras) for e, head in pairs)
 
 
 def _contest_of(call: Call, choice: Index) -> Contest | None:

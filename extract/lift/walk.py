@@ -13,7 +13,6 @@ from starfree.base import limits
 from starfree.base.arrays import Array, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, LimitReached, Undecided
-from starfree.extract.discretise_expand import expand_attention, inlined
 from starfree.extract.evaluate import Cells, Evaluation
 from starfree.extract.graph import RANDOM, all_tensors, attributes, node_name, nodes_in_order, subgraphs
 from starfree.extract.inputs import Input
@@ -97,6 +96,8 @@ def lift(runner: Runner, budget: Budget, radii: Mapping[str, float] | None = Non
         raise LimitReached(cause, "Bound the claim with --max-length.")
     if fixed := runner.fixed_length or runner.baked_length:
         raise NotLifted(runner.source, [f"its input has the fixed length {fixed}; export it with a dynamic length"])
+    if narrow := [each for each in runner.inputs if each.role == "positions" and each.dtype.itemsize < 4]:
+        raise NotLifted(runner.source, [f"its positions are given as {narrow[0].dtype}, which soon runs out"])
     if model.functions or _has_half_precision(model):
         model = as_executed(model)
     if any(node.op_type == "Attention" and node.domain in DOMAINS[:2] for node in model.graph.node):
@@ -115,6 +116,8 @@ def _trace(model: onnx.ModelProto, runner: Runner, length: int) -> dict[str, Arr
 
 
 def _spelt_out(model: onnx.ModelProto, runner: Runner) -> onnx.ModelProto:
+    from starfree.extract.discretise_expand import expand_attention, inlined
+
     try:
         expand_attention(copy := inlined(model, 0), _trace(model, runner, 2))
     except InputError as obstacle:

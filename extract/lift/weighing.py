@@ -17,7 +17,7 @@ from starfree.extract.lift.levels import Levels
 from starfree.extract.lift.network import Dims, Mixed, NoRule, Shares, Tensor, Term, terms_below
 from starfree.extract.lift.operators import mixed_axes, subscripts
 from starfree.extract.lift.rows import NOT_A_CHOICE, Row
-from starfree.extract.lift.tensors import Call, Deferred, Index, constant, entrywise, is_choice
+from starfree.extract.lift.tensors import Call, Deferred, Index, constant, entrywise, is_choice, objects, symbolic
 
 ADDS_UP = "adds up the values at different positions"
 
@@ -89,12 +89,19 @@ def _weighted(call: Call, factors: Sequence[Tensor], inputs: Sequence[str], outp
     queries = [t for t, axis in zip(ex.T, weights.axes, strict=False) if axis != key]
     renamed = {t: ex.T[k] for t, k in zip(queries, axis_map(rest[0], labels[0], dims), strict=True)}
 
+    row = Row.along(weights, key)
+    gate, *others = {row.gate(e) for e in set(weights.written.flat)}
+
     def winner(e: Expr) -> Expr:
-        if (found := Row.along(weights, key).only_entry(e, one_hot=True)) is None:
+        if others or (found := row.only_entry(ex.substitute(e, {gate: 1}), one_hot=True)) is None:
             raise NoRule(NOT_A_CHOICE)
         return ex.substitute(found, renamed)
 
-    return fetch(call, value, dims, entrywise(winner, weights.written).ravel()[rows], source)
+    picked = fetch(call, value, dims, entrywise(winner, weights.written).ravel()[rows], source)
+    if gate == 1:
+        return picked
+    switch = symbolic(dims, value.dtype, objects([ex.substitute(gate, renamed)], ()))
+    return compute(call.instead("Mul", picked, switch))[0]
 
 
 def _without_keys(tensor: Tensor, label: Labels) -> Tensor:
