@@ -20,7 +20,7 @@ class Cost(NamedTuple):
 
 def _measure(work: Callable[[], T]) -> tuple[T, Cost]:
     import starfree.extract.lift.walk
-    import starfree.extract.tabulate  # noqa: F401
+    import starfree.extract.tables.tabulate  # noqa: F401
 
     start = time.process_time()
     result = work()

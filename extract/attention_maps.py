@@ -12,11 +12,11 @@ from starfree.automata.alphabet import Word
 from starfree.base.arrays import Array, Floats
 from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, Undecided
-from starfree.extract.discretise_expand import expand_attention, inlined
 from starfree.extract.graph import attributes, node_name
 from starfree.extract.lift.network import Attended, Network, Picked, Shares, Span
 from starfree.extract.model import Model
 from starfree.extract.session import Tracer, as_executed
+from starfree.extract.write.expand import expand_attention, inlined
 
 LONGEST = 2048  # tokens: every tensor of the run is kept
 SIGNS = {"ArgMax": 1, "ArgMin": -1, "ReduceMax": 1, "ReduceMin": -1, "TopK": 1, "Hardmax": 1, "Softmax": 1}

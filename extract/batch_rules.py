@@ -16,8 +16,8 @@ import numpy as np
 import onnx
 
 from starfree.base.arrays import Array
-from starfree.extract.emit import Emitter
 from starfree.extract.graph import RANDOM, attributes, node_name, nodes_in_order, reads
+from starfree.extract.write.emit import Emitter
 
 Node = onnx.NodeProto
 

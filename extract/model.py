@@ -25,7 +25,7 @@ from starfree.logic.program import Fidelity, Program
 
 if TYPE_CHECKING:
     from starfree.extract.lift.network import Network
-    from starfree.extract.tabulate import Tabulation
+    from starfree.extract.tables.tabulate import Tabulation
 
 DERIVED_KEY = "starfree.derived_from"  # in the metadata of a model that is not meant to equal its source
 
@@ -87,7 +87,7 @@ class Model(Language):
 
     def tabulation(self, budget: Budget) -> Tabulation:
         """The program with the numbers behind it, once it has been compared with onnxruntime."""
-        from starfree.extract.tabulate import tabulate
+        from starfree.extract.tables.tabulate import tabulate
 
         if self._tabulation is None:
             found = tabulate(self.network(budget), self.runner, self.alphabet, budget)

@@ -12,8 +12,8 @@ from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base.arrays import Array, Floats, Ints
 from starfree.base.budget import Budget
+from starfree.logic.explicit.program_to_moore import program_to_moore
 from starfree.logic.program import Fidelity, Letter, Map, Program, Run, Table
-from starfree.logic.program_to_moore import program_to_moore
 from starfree.logic.simulate import as_rows, simulate
 
 

@@ -10,7 +10,7 @@ from starfree.automata.alphabet import Word
 from starfree.base.arrays import Array, Ints
 from starfree.base.budget import UNLIMITED, Budget
 from starfree.logic import program as p
-from starfree.logic.counts import tally_words
+from starfree.logic.explicit.counts import tally_words
 
 
 def simulate(program: p.Program, words: Array, budget: Budget = UNLIMITED) -> Ints:

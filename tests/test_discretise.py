@@ -6,10 +6,10 @@ import pytest
 
 from starfree.base.budget import UNLIMITED, Budget
 from starfree.base.errors import InputError
-from starfree.extract.discretise import discretise_graph
-from starfree.extract.discretise_expand import expand_attention
 from starfree.extract.model import described, load_model
 from starfree.extract.session import Session, Tracer
+from starfree.extract.write.discretise import discretise_graph
+from starfree.extract.write.expand import expand_attention
 from starfree.verify.discretise import discretise
 from tests.graphs import graph, model, stored
 from tests.machines import words

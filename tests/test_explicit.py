@@ -11,7 +11,7 @@ from starfree.automata.alphabet import Alphabet
 from starfree.base.budget import UNLIMITED
 from starfree.logic import program as p
 from starfree.logic.attention import Window, attend
-from starfree.logic.program_to_moore import program_to_moore
+from starfree.logic.explicit.program_to_moore import program_to_moore
 from starfree.logic.simulate import simulate, trace
 from tests.programs import AB, all_words, random_program
 

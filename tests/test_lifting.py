@@ -10,7 +10,7 @@ import pytest
 from starfree.base.budget import UNLIMITED
 from starfree.extract.description import Description
 from starfree.extract.model import Model, load_model
-from starfree.logic.program_to_moore import program_to_moore
+from starfree.logic.explicit.program_to_moore import program_to_moore
 from tests import spellings
 from tests.spellings import WIDTH, Graph
 

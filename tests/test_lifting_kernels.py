@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from starfree.extract import heads
 from starfree.extract.kernel import Kernel
 from starfree.extract.lift import operators
 from starfree.extract.lift.network import SOFTMAX_GAP, Span, Term
@@ -73,7 +72,6 @@ def test_operators_not_marked_noisy_round_alike_at_every_position_and_length(op,
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_softmax_keeps_exact_ties_and_gaps_above_the_resolution(dtype):
     rng, softmax = np.random.default_rng(0), Kernel(helper.make_node("Softmax", ["x"], ["y"]), OPSETS)
-    assert heads.SOFTMAX_GAP == SOFTMAX_GAP
     for keys in (2, 3, 7, 19, 70, 300):
         top = (rng.normal(size=(500, 1)) * rng.choice([0, 1e-6, 0.01, 1, 30], (500, 1))).astype(dtype)
         near = (top - np.float64(SOFTMAX_GAP)).astype(dtype)

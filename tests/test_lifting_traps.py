@@ -11,7 +11,7 @@ from starfree.base.errors import Undecided
 from starfree.extract.description import Description
 from starfree.extract.lift.walk import lift
 from starfree.extract.model import Model
-from starfree.logic.program_to_moore import program_to_moore
+from starfree.logic.explicit.program_to_moore import program_to_moore
 from tests import spellings
 from tests.graphs import DATA, stored
 from tests.spellings import FAR, FLOAT, INT, Graph

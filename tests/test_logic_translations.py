@@ -14,9 +14,9 @@ from starfree.automata.moore import Moore
 from starfree.automata.regex import parse_regex
 from starfree.base.budget import UNLIMITED
 from starfree.base.errors import InputError
-from starfree.extract.compile import compile_formula
 from starfree.extract.description import Description
 from starfree.extract.model import load_model
+from starfree.extract.write.compile import compile_formula
 from starfree.logic import program as p
 from starfree.logic.formulas.language import FormulaLanguage
 from starfree.logic.formulas.moore_to_ltl import HasCounter, moore_to_ltl

@@ -7,12 +7,12 @@ import pytest
 
 from starfree.automata.moore import product
 from starfree.base.budget import UNLIMITED, Budget
-from starfree.extract import alike
 from starfree.extract.model import load_model
+from starfree.extract.tables import alike
 from starfree.logic import program as p
+from starfree.logic.explicit.program_to_moore import program_to_moore
+from starfree.logic.explicit.projection import possible_labels
 from starfree.logic.language import Automaton
-from starfree.logic.program_to_moore import program_to_moore
-from starfree.logic.projection import possible_labels
 from starfree.verify.claim import Claim
 from starfree.verify.decide import decide
 from tests.graphs import DATA

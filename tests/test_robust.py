@@ -11,14 +11,14 @@ from onnx import helper
 
 import starfree
 from starfree.base.budget import UNLIMITED
-from starfree.extract.bounds import radius_of
 from starfree.extract.description import Description
 from starfree.extract.edit.graph import Graph, Rewrite, plain
 from starfree.extract.kernel import Kernel
 from starfree.extract.lift.network import Computed
 from starfree.extract.lift.walk import lift
 from starfree.extract.model import Model, described, load_model
-from starfree.extract.tabulate import Tabulation
+from starfree.extract.tables.bounds import radius_of
+from starfree.extract.tables.tabulate import Tabulation
 from starfree.logic.simulate import simulate
 from starfree.verify.compression import zonotopes
 from starfree.verify.compression.attack import moved

@@ -13,8 +13,8 @@ import numpy as np
 from starfree.automata.alphabet import Word
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, OutOfTime
-from starfree.extract.discretise import Ties, discretise_graph
 from starfree.extract.model import Model
+from starfree.extract.write.discretise import Ties, discretise_graph
 from starfree.verify.claim import Claim, Evidence
 from starfree.verify.search.families import Families
 from starfree.verify.search.queries import Oracle, refute

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from starfree.automata.moore import Moore, product
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
+from starfree.logic.explicit.program_to_moore import program_to_moore
 from starfree.logic.language import Automaton
-from starfree.logic.program_to_moore import program_to_moore
 from starfree.verify.claim import Claim, Evidence
 
 NAME = "explicit"

@@ -16,8 +16,8 @@ from starfree.automata.moore import Moore
 from starfree.base.arrays import Numbering
 from starfree.base.budget import Budget
 from starfree.logic import program as p
+from starfree.logic.explicit.program_to_moore import program_to_moore
 from starfree.logic.language import Language
-from starfree.logic.program_to_moore import program_to_moore
 from starfree.verify.extraction import extract_exactly
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from starfree.automata.moore import Moore, product
 from starfree.base.arrays import Bools, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, Undecided
-from starfree.logic.projection import possible_labels
+from starfree.logic.explicit.projection import possible_labels
 from starfree.verify.claim import Claim, Evidence
 from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
@@ -24,7 +24,7 @@ def run(evidence: Evidence, budget: Budget) -> None:
     models = [each for each in claim.languages if is_model(each)]
     if len(models) != 1:
         return
-    from starfree.extract.tabulate import tabulate
+    from starfree.extract.tables.tabulate import tabulate
 
     (model,) = models
     model.program(budget)

@@ -12,11 +12,11 @@ import onnx.inliner
 
 from starfree.automata.alphabet import Word
 from starfree.base.arrays import Array
-from starfree.extract.emit import Emitter
 from starfree.extract.graph import nodes_in_order, reads
 from starfree.extract.lift.operators import NORMS, PRODUCTS, SKIP_NORMS
 from starfree.extract.runner import Runner
 from starfree.extract.session import Tracer
+from starfree.extract.write.emit import Emitter
 
 RESHAPES = frozenset(["Reshape", "Flatten", "Squeeze", "Unsqueeze"])
 MOVES = RESHAPES | {"Identity", "Cast", "Transpose", "Slice", "Split", "Gather", "Expand", "Tile"}

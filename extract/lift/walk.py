@@ -13,7 +13,6 @@ from starfree.base import limits
 from starfree.base.arrays import Array, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, LimitReached, Undecided
-from starfree.extract.evaluate import Cells, Evaluation
 from starfree.extract.graph import RANDOM, all_tensors, attributes, node_name, nodes_in_order, subgraphs
 from starfree.extract.inputs import Input
 from starfree.extract.lift import arithmetic, gather, layout, operators, selection, shifts, slices, ties, weighing
@@ -34,6 +33,7 @@ from starfree.extract.lift.network import (
 from starfree.extract.lift.tensors import Call, Folded, Index, Lifting, Stretch, constant, objects, symbolic, value_of
 from starfree.extract.runner import Runner
 from starfree.extract.session import RuntimeFault, Tracer, as_executed
+from starfree.extract.tables.evaluate import Cells, Evaluation
 
 # Nothing can hold a tensor with this many rows and as many columns: even of bytes it would take 64 TiB.
 ENDLESS_SQUARE = 1 << 23
@@ -116,7 +116,7 @@ def _trace(model: onnx.ModelProto, runner: Runner, length: int) -> dict[str, Arr
 
 
 def _spelt_out(model: onnx.ModelProto, runner: Runner) -> onnx.ModelProto:
-    from starfree.extract.discretise_expand import expand_attention, inlined
+    from starfree.extract.write.expand import expand_attention, inlined
 
     try:
         expand_attention(copy := inlined(model, 0), _trace(model, runner, 2))

@@ -81,7 +81,7 @@ def _check(epsilon: float | None, options: VerifyOptions) -> None:
 
 
 def _verdict(model: Model, claim: Claim, found: Robustness, searched: bool) -> Verdict:
-    from starfree.extract.tabulate import NOISE_ASSUMPTION
+    from starfree.extract.tables.tabulate import NOISE_ASSUMPTION
 
     text = f"no change of at most {found.epsilon:g} to each weight of {model.name} changes any label"
     text += f", among the words of {claim.on.name}" if claim.on else ""

@@ -13,9 +13,9 @@ import numpy as np
 from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, Undecided
-from starfree.logic.circuit import Circuit
-from starfree.logic.circuit_tables import SUPPORTED
-from starfree.logic.program_to_moore import annotate
+from starfree.logic.circuits.circuit import Circuit
+from starfree.logic.circuits.tables import SUPPORTED
+from starfree.logic.explicit.program_to_moore import annotate
 from starfree.verify.certificate.check import check_proof
 from starfree.verify.certificate.format import Json, Rejected, file_hash, files_of, statement, to_text
 from starfree.verify.claim import Claim

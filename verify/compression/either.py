@@ -18,17 +18,17 @@ from starfree.automata.moore import check_size
 from starfree.base.arrays import Bools, Floats, Ints, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
-from starfree.extract.evaluate import Cells
-from starfree.extract.heads import SOFTMAX_GAP, Head
-from starfree.extract.layer import Layer
-from starfree.extract.lift.network import Attended, Network, Term
+from starfree.extract.lift.network import SOFTMAX_GAP, Attended, Network, Term
 from starfree.extract.runner import Runner, read_labels
-from starfree.extract.scoring import Region, Scoring
-from starfree.extract.tabulate import Source, Tabulation
-from starfree.extract.unused import is_ignored_at
+from starfree.extract.tables.evaluate import Cells
+from starfree.extract.tables.heads import Head
+from starfree.extract.tables.layer import Layer
+from starfree.extract.tables.scoring import Region, Scoring
+from starfree.extract.tables.tabulate import Source, Tabulation
+from starfree.extract.tables.unused import is_ignored_at
 from starfree.logic import program as p
-from starfree.logic.program_to_moore import POINTWISE, _Annotation
-from starfree.logic.transducer import Transducer, all_words
+from starfree.logic.explicit.program_to_moore import POINTWISE, _Annotation
+from starfree.logic.explicit.transducer import Transducer, all_words
 from starfree.verify.compression.zonotopes import Zonotopes
 
 ROWS = 128  # evaluated at once: each has a form for every entry

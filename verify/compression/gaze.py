@@ -14,10 +14,10 @@ from starfree.base.arrays import Bools, Floats, Ints
 from starfree.base.budget import Budget
 from starfree.extract.lift.network import Attended
 from starfree.extract.model import Model
-from starfree.extract.scoring import Scoring
-from starfree.extract.tabulate import Tabulation
+from starfree.extract.tables.scoring import Scoring
+from starfree.extract.tables.tabulate import Tabulation
 from starfree.logic import program as p
-from starfree.logic.program_to_moore import annotate
+from starfree.logic.explicit.program_to_moore import annotate
 from starfree.logic.simulate import trace
 from starfree.verify.compression.robust import run_of
 

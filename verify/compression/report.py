@@ -20,9 +20,9 @@ from starfree.extract.graph import all_nodes
 from starfree.extract.model import Model
 from starfree.extract.runner import read_labels
 from starfree.extract.session import RuntimeFault
+from starfree.logic.explicit.program_to_moore import program_to_moore
 from starfree.logic.language import Language
 from starfree.logic.program import NO_LABEL
-from starfree.logic.program_to_moore import program_to_moore
 from starfree.verify.claim import Claim
 from starfree.verify.extraction import extract_exactly
 

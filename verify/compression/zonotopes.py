@@ -15,9 +15,9 @@ import numpy as np
 
 from starfree.base.arrays import Array, Bools, Floats
 from starfree.base.budget import Budget
-from starfree.extract.evaluate import QUERY, Cells, Evaluation, Use, operands
 from starfree.extract.kernel import Kernel
 from starfree.extract.lift.network import Computed, Rearranged, Term
+from starfree.extract.tables.evaluate import QUERY, Cells, Evaluation, Use, operands
 
 WIDEST = 256  # entries of a cell that gets forms
 SLACK = 1e-9  # of a form's size: it covers our own rounding, in float64

@@ -12,7 +12,7 @@ import numpy as np
 
 from starfree.automata.alphabet import Word
 from starfree.base.arrays import Ints
-from starfree.extract.counting import Cones, CountModel
+from starfree.extract.tables.counting import Cones, CountModel
 from starfree.logic.program import NO_LABEL
 
 Chain = list[tuple[Fraction, Fraction]]

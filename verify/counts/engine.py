@@ -12,7 +12,7 @@ def run(evidence: Evidence, budget: Budget) -> None:
     counting = {k: each for k, each in enumerate(languages) if is_model(each) and each.network(budget).counts}
     if not counting:
         return
-    from starfree.extract.counting import CountModel
+    from starfree.extract.tables.counting import CountModel
     from starfree.verify.counts.solver import CountSolver
 
     models = {k: CountModel(model.network(budget), model.runner) for k, model in counting.items()}

@@ -21,7 +21,7 @@ from starfree.base import limits
 from starfree.base.arrays import Array, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, Undecided
-from starfree.extract.counting import CountModel
+from starfree.extract.tables.counting import CountModel
 from starfree.logic.program import NO_LABEL
 from starfree.verify.claim import Evidence
 from starfree.verify.counts.cones import certain_cone, label_at

@@ -6,7 +6,7 @@ import onnx
 
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
-from starfree.extract.compile import check_tokens, compile_formula
+from starfree.extract.write.compile import check_tokens, compile_formula
 from starfree.logic.formulas.language import FormulaLanguage
 from starfree.logic.language import Language
 from starfree.logic.ltl import FALSE, make

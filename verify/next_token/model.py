@@ -15,11 +15,11 @@ from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
 from starfree.extract.description import Description
 from starfree.extract.model import Model
-from starfree.extract.readout import Readout
 from starfree.extract.runner import next_token_probabilities
 from starfree.extract.session import RuntimeFault
+from starfree.extract.tables.readout import Readout
 from starfree.logic import program as p
-from starfree.logic.program_to_moore import program_to_moore
+from starfree.logic.explicit.program_to_moore import program_to_moore
 from starfree.verify.next_token.predictor import Predictor
 
 SAMPLED_LENGTHS = (1, 2, 2, 3, 3, 5, 5, 8, 8, 13)

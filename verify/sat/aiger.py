@@ -8,9 +8,9 @@ from functools import partial
 
 from starfree.automata.alphabet import quote
 from starfree.base.budget import Budget
-from starfree.logic.aig import FALSE, TRUE, Aig
-from starfree.logic.circuit import Circuit
-from starfree.logic.circuit_aiger import fold_constraints, write_aiger
+from starfree.logic.circuits.aig import FALSE, TRUE, Aig
+from starfree.logic.circuits.aiger import fold_constraints, write_aiger
+from starfree.logic.circuits.circuit import Circuit
 from starfree.logic.language import Language
 from starfree.logic.program import Program
 from starfree.logic.simulate import as_rows, simulate

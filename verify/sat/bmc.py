@@ -8,7 +8,7 @@ import numpy as np
 
 from starfree.base import limits
 from starfree.base.budget import Budget
-from starfree.logic.aig import FALSE, TRUE
+from starfree.logic.circuits.aig import FALSE, TRUE
 from starfree.verify.sat.cnf import Cnf
 from starfree.verify.sat.solver import Solver
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from starfree.base.budget import Budget
-from starfree.logic.aig import TRUE, Aig
+from starfree.logic.circuits.aig import TRUE, Aig
 
 Clause = Sequence[int]
 

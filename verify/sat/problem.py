@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from starfree.base.budget import Budget
-from starfree.logic.aig import FALSE, check_wires
-from starfree.logic.circuit import Circuit, better_reversed, look_up
+from starfree.logic.circuits.aig import FALSE, check_wires
+from starfree.logic.circuits.circuit import Circuit, better_reversed, look_up
 from starfree.logic.program import Program
 from starfree.logic.simulate import as_rows, simulate
 from starfree.verify.claim import Claim

@@ -12,7 +12,7 @@ from starfree.base import limits
 from starfree.base.arrays import Array
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
-from starfree.logic.circuit_tables import require_support
+from starfree.logic.circuits.tables import require_support
 from starfree.logic.program import Program
 from starfree.logic.simulate import as_rows
 from starfree.verify.claim import Claim

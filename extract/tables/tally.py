@@ -9,11 +9,11 @@ import numpy as np
 
 from starfree.base.arrays import Array, Bools, Floats, Ints, distinct_rows
 from starfree.base.errors import Undecided
-from starfree.extract.classes import Classes
-from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation, along
 from starfree.extract.lift.network import Mixed, Shares, terms_below
-from starfree.extract.recency import is_entrywise
-from starfree.extract.scoring import Region, Scoring
+from starfree.extract.tables.classes import Classes
+from starfree.extract.tables.evaluate import KEY, QUERY, Cells, Evaluation, along
+from starfree.extract.tables.recency import is_entrywise
+from starfree.extract.tables.scoring import Region, Scoring
 from starfree.logic import program as p
 
 UNDERFLOW = 110.0  # a score this far below the top has the weight 0 in float32

@@ -18,9 +18,9 @@ from starfree.base.arrays import Ints, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
 from starfree.logic import program as p
-from starfree.logic.memory import Counts, Register, attach, memory_of, spread_counts
+from starfree.logic.explicit.memory import Counts, Register, attach, memory_of, spread_counts
+from starfree.logic.explicit.transducer import Transducer, all_words, determinise, merge_equal_futures
 from starfree.logic.simulate import apply_pointwise
-from starfree.logic.transducer import Transducer, all_words, determinise, merge_equal_futures
 
 POINTWISE = (p.Letter, p.Atom, p.Constant, p.Gate, p.Map)
 

@@ -17,9 +17,9 @@ from starfree.automata.alphabet import Alphabet
 from starfree.base import limits
 from starfree.base.arrays import Array
 from starfree.base.errors import InputError, LimitReached
-from starfree.extract.compile_plan import Bit, Conjunction, Embedded, Head, Unit, plan_units
 from starfree.extract.description import METADATA_KEY, Description
-from starfree.extract.emit import Emitter
+from starfree.extract.write.emit import Emitter
+from starfree.extract.write.plan import Bit, Conjunction, Embedded, Head, Unit, plan_units
 from starfree.logic.ltl import Formula
 
 OPSET, IR_VERSION = 17, 8

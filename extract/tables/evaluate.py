@@ -16,12 +16,12 @@ import numpy as np
 
 from starfree.base.arrays import Array, Floats, distinct_rows
 from starfree.base.errors import Undecided
-from starfree.extract.bounds import radius_of
-from starfree.extract.exact import radius_in_reals
 from starfree.extract.kernel import divides_by_zero
 from starfree.extract.lift.network import Computed, Fixed, Offsets, Rearranged, Term
 from starfree.extract.lift.operators import ELEMENTWISE
 from starfree.extract.session import RuntimeFault
+from starfree.extract.tables.bounds import radius_of
+from starfree.extract.tables.exact import radius_in_reals
 from starfree.logic.program import Fidelity
 
 QUERY, KEY = 0, 1

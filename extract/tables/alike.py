@@ -10,9 +10,9 @@ import numpy as np
 
 from starfree.base.arrays import Bools, Ints, distinct_rows
 from starfree.base.budget import Budget
-from starfree.extract.evaluate import KEY, QUERY, Cells, operands
 from starfree.extract.lift.network import Offsets
-from starfree.extract.scoring import Scoring
+from starfree.extract.tables.evaluate import KEY, QUERY, Cells, operands
+from starfree.extract.tables.scoring import Scoring
 
 FEW_PAIRS = 1 << 18  # are scored outright
 BLOCK = 512  # queries in a block at the top

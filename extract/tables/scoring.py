@@ -16,10 +16,10 @@ import numpy as np
 
 from starfree.base.arrays import Floats, Ints
 from starfree.base.errors import Undecided
-from starfree.extract.classes import Classes
-from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation, Use, along, operands
 from starfree.extract.lift.network import Bias, Contest, Offsets, Shares, Term
 from starfree.extract.lift.positions import offset_kinds
+from starfree.extract.tables.classes import Classes
+from starfree.extract.tables.evaluate import KEY, QUERY, Cells, Evaluation, Use, along, operands
 from starfree.logic.program import Fidelity, Map
 
 MASK_GAP = 20.0  # how far below the others a kind must seem to score to be taken for a mask

@@ -10,15 +10,11 @@ import numpy as np
 
 from starfree.base.arrays import Floats, Ints
 from starfree.base.errors import StartAgain, Undecided
-from starfree.extract.evaluate import KEY, Cells
-from starfree.extract.recency import Recency
-from starfree.extract.scoring import Region, Scoring
+from starfree.extract.tables.evaluate import KEY, Cells
+from starfree.extract.tables.recency import Recency
+from starfree.extract.tables.scoring import Region, Scoring
 from starfree.logic import program as p
 from starfree.logic.attention import Window, attend, flat_scores
-
-# Scores further apart than this keep their order through a softmax in float32: their exponentials differ by 4
-# units of 2^-24, of which exp loses under 1 so near to 0, and the division 2. Nearer ones may come out equal.
-SOFTMAX_GAP = 2.0**-22
 
 
 def _scores_every_pair(regions: list[Region]) -> bool:
@@ -100,15 +96,14 @@ class Head:
         if contest.softened:
             used = [*rows.values(), *(scored(at) for at in hidden if self.left and self.right)]
             if not all(np.isfinite(cells.centre).all() for each in used for cells in each):
-                raise Undecided(f"{self.name} takes a softmax of a row with every key masked, which gives NaN")
+                raise Undecided(f"{self.name} normalises a row with every key masked, which gives NaN")
         return np.asarray(found[:, keys] if compared else found)
 
     def _check_mask(self, visible: list[Cells], hidden: list[Cells]) -> None:
         if not hidden:
             return
-        holds = all(
-            self.scoring.keeps_apart(self.number, seen, masked, SOFTMAX_GAP) for seen in visible for masked in hidden
-        )
+        gap = self.scoring.contest.resolution
+        holds = all(self.scoring.keeps_apart(self.number, seen, masked, gap) for seen in visible for masked in hidden)
         if self.flat:
             self.hidden_scores |= {float(end) for cells in hidden for end in (cells.centre.min(), cells.centre.max())}
             holds &= len(self.hidden_scores) == 1 and not any(cells.spread.any() for cells in hidden)
@@ -123,7 +118,7 @@ class Head:
             gaps = np.diff(np.sort(centre, 1).astype(np.float64), axis=1)
         gap = float(gaps.min(initial=math.inf, where=gaps > 0))
         self.scoring.fidelity.note_margin("score", gap)
-        softmax = self.scoring.contest.compared_after_softmax * SOFTMAX_GAP * (1 if centre.itemsize > 2 else 2**13)
+        softmax = self.scoring.contest.resolution
         if gap > softmax and all(cells.radius is None for cells in visible):
             return
         radius = np.hstack([cells.spread for cells in visible])

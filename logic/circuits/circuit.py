@@ -13,10 +13,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from starfree.automata.alphabet import Word
 from starfree.base.budget import Budget
 from starfree.logic import program as p
-from starfree.logic.aig import FALSE, TRUE, Aig, Cube, Key, check_wires
-from starfree.logic.circuit_attention import Head, Level, rankings
-from starfree.logic.circuit_memory import Memory, OneHot
-from starfree.logic.circuit_tables import KnownTables, Row
+from starfree.logic.circuits.aig import FALSE, TRUE, Aig, Cube, Key, check_wires
+from starfree.logic.circuits.attention import Head, Level, rankings
+from starfree.logic.circuits.memory import Memory, OneHot
+from starfree.logic.circuits.tables import KnownTables, Row
 
 Signal = dict[int, int]  # a literal for each value that can occur; exactly one is true
 

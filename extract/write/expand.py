@@ -12,8 +12,8 @@ import onnx.version_converter
 
 from starfree.base.arrays import Array
 from starfree.base.errors import InputError
-from starfree.extract.emit import Emitter
 from starfree.extract.graph import attributes, node_name, nodes_in_order
+from starfree.extract.write.emit import Emitter
 
 
 def inlined(model: onnx.ModelProto, least_opset: int) -> onnx.ModelProto:

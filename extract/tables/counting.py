@@ -13,12 +13,12 @@ import numpy as np
 
 from starfree.base.arrays import Floats, Ints
 from starfree.base.errors import Undecided
-from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation
 from starfree.extract.lift.network import Bias, Mixed, Network, Offsets, Positions, Shares, Term, Tokens
-from starfree.extract.readout import certain_labels
 from starfree.extract.runner import Runner
-from starfree.extract.scoring import Scoring
-from starfree.extract.tally import UNDERFLOW, side_of
+from starfree.extract.tables.evaluate import KEY, QUERY, Cells, Evaluation
+from starfree.extract.tables.readout import certain_labels
+from starfree.extract.tables.scoring import Scoring
+from starfree.extract.tables.tally import UNDERFLOW, side_of
 from starfree.logic.program import NO_LABEL, Fidelity
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from starfree.logic.aig import FALSE, TRUE, Aig
+from starfree.logic.circuits.aig import FALSE, TRUE, Aig
 
 OneHot = list[int]  # exactly one of these literals is true
 Update = Callable[[OneHot], OneHot]

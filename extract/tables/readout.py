@@ -10,11 +10,11 @@ import numpy as np
 from starfree.base.arrays import Array, Bools, Floats, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
-from starfree.extract.classes import Classes
 from starfree.extract.description import Description
-from starfree.extract.evaluate import Cells
-from starfree.extract.layer import Layer, in_batches
 from starfree.extract.runner import Runner, read_labels
+from starfree.extract.tables.classes import Classes
+from starfree.extract.tables.evaluate import Cells
+from starfree.extract.tables.layer import Layer, in_batches
 from starfree.logic import program as p
 from starfree.logic.simulate import trace
 
@@ -103,10 +103,10 @@ class Readout:
                 )
             for k, word in enumerate(map(tuple, words.tolist())):
                 theirs = runner.scores(word)
-                if (
-                    theirs is None
-                    or read_labels(theirs[None], self.about)[0][0] != labels[k]
-                    or (ours and not _within(theirs, ours.centre[k], ours.spread[k]))
+                if theirs is None or np.isnan(theirs).any():
+                    raise Undecided(f"{runner.source} gives NaN or does not run on {program.alphabet.show(word)}")
+                if read_labels(theirs[None], self.about)[0][0] != labels[k] or (
+                    ours and not _within(theirs, ours.centre[k], ours.spread[k])
                 ):
                     cause = f"the lifted program and onnxruntime differ on the word {program.alphabet.show(word)}"
                     raise Undecided(cause, "Please report this model. Meanwhile, try --max-length.")

@@ -12,11 +12,6 @@ from starfree.automata.alphabet import Alphabet
 from starfree.base.arrays import Ints, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import StartAgain, Undecided
-from starfree.extract.alike import Alike
-from starfree.extract.classes import Classes
-from starfree.extract.evaluate import KEY, QUERY, Cells, Evaluation
-from starfree.extract.heads import Head
-from starfree.extract.layer import Layer, in_batches
 from starfree.extract.lift.network import (
     Attended,
     Computed,
@@ -29,11 +24,16 @@ from starfree.extract.lift.network import (
     Tokens,
     terms_below,
 )
-from starfree.extract.readout import Readout
 from starfree.extract.runner import Runner
-from starfree.extract.scoring import Scoring
-from starfree.extract.tally import RoundedHead, counts_without_bound
-from starfree.extract.unused import is_ignored_at
+from starfree.extract.tables.alike import Alike
+from starfree.extract.tables.classes import Classes
+from starfree.extract.tables.evaluate import KEY, QUERY, Cells, Evaluation
+from starfree.extract.tables.heads import Head
+from starfree.extract.tables.layer import Layer, in_batches
+from starfree.extract.tables.readout import Readout
+from starfree.extract.tables.scoring import Scoring
+from starfree.extract.tables.tally import RoundedHead, counts_without_bound
+from starfree.extract.tables.unused import is_ignored_at
 from starfree.logic import program as p
 from starfree.logic.attention import Window, attend, flat_scores
 

@@ -13,8 +13,8 @@ from starfree.base.arrays import Bools, Ints, Numbering, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
 from starfree.logic import program as p
-from starfree.logic.counts import Counters
-from starfree.logic.transducer import Transducer
+from starfree.logic.explicit.counts import Counters
+from starfree.logic.explicit.transducer import Transducer
 
 EMPTY = -1
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from starfree.base.arrays import Array, Floats
-from starfree.extract.bounds import radius_of
 from starfree.extract.lift.network import Computed
+from starfree.extract.tables.bounds import radius_of
 
 ROUNDING = frozenset(["Add", "Sub", "Mul", "Div", "Sum", "Cast", "DequantizeLinear", "LeakyRelu", "PRelu"])
 

@@ -20,11 +20,11 @@ from starfree.base.arrays import Array
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError
 from starfree.base.files import read_bytes
-from starfree.extract.discretise_expand import expand_attention, inlined
-from starfree.extract.emit import Emitter
 from starfree.extract.graph import all_nodes, attributes, node_name, nodes_in_order, reads
 from starfree.extract.model import DERIVED_KEY, Model
 from starfree.extract.session import RuntimeFault, Tracer
+from starfree.extract.write.emit import Emitter
+from starfree.extract.write.expand import expand_attention, inlined
 
 Ties = Literal["leftmost", "rightmost"]
 

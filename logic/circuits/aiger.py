@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from starfree.base.budget import Budget
-from starfree.logic.aig import TRUE, Aig
+from starfree.logic.circuits.aig import TRUE, Aig
 
 
 def fold_constraints(aig: Aig) -> int:

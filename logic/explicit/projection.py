@@ -20,10 +20,10 @@ from starfree.base.arrays import Ints, Numbering, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic import program as p
-from starfree.logic.memory import EMPTY, Offers, Register, attach, memory_of
-from starfree.logic.program_to_moore import POINTWISE
+from starfree.logic.explicit.memory import EMPTY, Offers, Register, attach, memory_of
+from starfree.logic.explicit.program_to_moore import POINTWISE
+from starfree.logic.explicit.transducer import Transducer, all_words
 from starfree.logic.simulate import apply_pointwise
-from starfree.logic.transducer import Transducer, all_words
 
 CHUNK = 1 << 16  # edges handled between two looks at the budget
 OPEN = -2  # a register that the coming move overwrites

@@ -14,8 +14,8 @@ import numpy as np
 
 from starfree.base.budget import Budget
 from starfree.logic import program as p
-from starfree.logic.aig import FALSE, TRUE, Cube, check_wires
-from starfree.logic.circuit_memory import Memory, OneHot
+from starfree.logic.circuits.aig import FALSE, TRUE, Cube, check_wires
+from starfree.logic.circuits.memory import Memory, OneHot
 
 CUBE_WIDTH = 12  # longer runs of empty registers are folded into one gate
 

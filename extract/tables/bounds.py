@@ -33,7 +33,8 @@ ABSOLUTE = frozenset(
 )
 SLOPES = {"Sin": 1.0, "Cos": 1.0, "Mish": 1.1, "HardSwish": 1.5}
 SLOPES |= dict.fromkeys(["Gelu", "FastGelu", "BiasGelu", "QuickGelu", "Swish"], 1.13)
-SUMS = PRODUCTS - {"MatMulInteger", "QLinearMatMul", "FusedGemm"} | {"Conv", "ReduceSum", "ReduceMean"}
+MEANS = ("ReduceMean", "GlobalAveragePool")
+SUMS = PRODUCTS - {"MatMulInteger", "QLinearMatMul", "FusedGemm"} | {"Conv", "ReduceSum", *MEANS}
 
 
 def radius_of(term: Computed, centres: Sequence[Array], radii: Sequence[Floats | None], result: Array) -> Floats:
@@ -139,7 +140,7 @@ def _of_sum(term: Computed, centres: Sequence[Array], radii: list[Floats], unit:
     magnitude = run(tops)
     if (
         not any(r.any() for r in radii)
-        and op != "ReduceMean"
+        and op not in MEANS
         and kernel.attributes.get("alpha", 1) == 1 == kernel.attributes.get("beta", 1)
     ):
         grid = 2.0 ** (16 // factors)  # on so coarse a grid, nothing is rounded

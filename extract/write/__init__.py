@@ -1,0 +1,1 @@
+"""New graphs: compiled from formulas, or rewritten with hard attention and rounding."""

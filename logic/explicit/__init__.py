@@ -1,0 +1,1 @@
+"""From programs to automata, by visiting the states that words reach."""
