@@ -18,7 +18,7 @@ from starfree.automata.moore import check_size
 from starfree.base.arrays import Bools, Floats, Ints, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
-from starfree.extract.lift.network import SOFTMAX_GAP, Attended, Network, Term
+from starfree.extract.lift.network import Attended, Network, Term
 from starfree.extract.runner import Runner, read_labels
 from starfree.extract.tables.evaluate import Cells
 from starfree.extract.tables.heads import Head
@@ -58,8 +58,7 @@ class _EitherHead(Head):
         if self.recency:
             raise Undecided(f"{self.name} breaks ties by a bias, for which changed weights have no bound here")
         self.asked: list[tuple[int, int]] = []
-        half = self.scoring.contest.score and self.scoring.contest.score.dtype.itemsize == 2
-        self._blur = self.scoring.contest.compared_after_softmax * SOFTMAX_GAP * (2**13 if half else 1)
+        self._blur = self.scoring.contest.resolution
 
     def _intervals(self, queries: Ints, keys: Ints, region: Region) -> tuple[Floats, Floats]:
         cells = self.scoring.of_head(self.number, queries, keys, region.at)[0]
