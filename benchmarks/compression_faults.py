@@ -37,15 +37,15 @@ def random_testing(original: Model, compressed: Model, seconds: float, seed: int
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="?", type=Path, default=Path(__file__).parents[1] / "tests/data/models")
+    parser.add_argument("models", nargs="?", type=Path, default=Path(__file__).parent)
     parser.add_argument("--timeout", type=float, default=20.0, help="seconds for each pair")
     args = parser.parse_args(argv)
 
     print("| Compressed model | starfree | CPU s | Random words in a trial | Trials that found a fault |")
     print("|---|---|---|---|---|")
     ours, theirs = 0, 0.0
-    for path in sorted(args.models.glob("*__*.onnx")):
-        if not (source := path.with_name(f"{path.stem.partition('__')[0]}.onnx")).exists():
+    for path in sorted(args.models.rglob("*__*.onnx")):
+        if not (source := next(args.models.rglob(f"{path.stem.partition('__')[0]}.onnx"), None)):
             continue
         original = load_model(source)
         compressed = load_model(path, fallback=original.description).over(original.alphabet)

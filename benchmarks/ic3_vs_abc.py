@@ -33,7 +33,6 @@ MODELS = {
     "uhat_flipflop_flip": "flipflop",
     "uhat_motif_tata_flip": "motif_tata",
     "uhat_dyck2_flip": "dyck1_depth2",
-    "uhat_tomita4_3layer": "tomita4",
     "uhat_file_policy_flip": "file_policy",
 }
 
@@ -79,7 +78,7 @@ def theirs(abc: str, aiger: bytes, timeout: int) -> tuple[str, float]:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?", default=Path(__file__).parents[1] / "tests" / "data")
+    parser.add_argument("folder", type=Path, nargs="?", default=Path(__file__).parent)
     parser.add_argument("--timeout", type=int, default=60, help="seconds for each run")
     options = parser.parse_args(argv)
     abc = shutil.which("berkeley-abc") or shutil.which("abc")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import traceback
@@ -56,6 +57,7 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # imports make many objects and no garbage; the default collects them over and over
     code = run()
     try:
         sys.stdout.flush()
