@@ -32,8 +32,10 @@ def ours(path: Path) -> tuple[Moore, float]:
     return extract_exactly(load_model(path), Budget.of(300)).machine, time.process_time() - start
 
 
-def theirs(path: Path, seconds: float) -> tuple[Moore | None, float]:
-    """With AALpy's default settings, on the same onnxruntime session. Repeated words are run once."""
+def theirs(path: Path, seconds: float, remember: bool) -> tuple[Moore | None, float]:
+    """With AALpy's default settings, on the same onnxruntime session. Its cache leaves out the oracle's words,
+    so with `remember` it gets one more, for every word.
+    """
     from aalpy.base import SUL
     from aalpy.learning_algs import run_KV
     from aalpy.oracles import RandomWMethodEqOracle
@@ -51,7 +53,7 @@ def theirs(path: Path, seconds: float) -> tuple[Moore | None, float]:
 
         def step(self, letter: int | None) -> int:
             self.word += () if letter is None else (letter,)
-            if self.word not in known:
+            if self.word not in known or (self.word and not remember):
                 known[self.word] = model.label(self.word)
             return known[self.word]
 
@@ -70,29 +72,31 @@ def theirs(path: Path, seconds: float) -> tuple[Moore | None, float]:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=FOLDER)
-    parser.add_argument("--seconds", type=float, default=60, help="AALpy's time for one model")
+    parser.add_argument("--seconds", type=float, default=30, help="AALpy's time for one model")
     given = parser.parse_args(argv)
     paths = sorted(given.folder.glob("*.onnx"))
     if not (peer := importlib.util.find_spec("aalpy")):
         print("AALpy is not installed, so it is left out.\n")
     ours(paths[0])  # for the imports
-    print("| Model | States | starfree, CPU s | AALpy, CPU s | AALpy's automaton |\n|---|---:|---:|---:|---|")
+    print("| Model | States | starfree, CPU s | AALpy, CPU s | With a cache | AALpy's automaton |")
+    print("|---|---:|---:|---:|---:|---|")
     times, ratios, wrong = [], [], 0
     for path in paths:
         machine, seconds = ours(path)
         times.append(seconds)
-        cells = "|"
+        cells = "| |"
         if peer:
-            learned, other = theirs(path, given.seconds)
+            (learned, other), (_, cached) = (theirs(path, given.seconds, remember) for remember in (False, True))
             right = learned is not None and equivalent(machine, learned)
-            ratios.append(other / seconds)
+            ratios.append((other / seconds, cached / seconds))
             wrong += learned is not None and not right
             outcome = "timed out" if learned is None else "right" if right else f"wrong ({learned.states} states)"
-            cells = f"{other:.2f} | {outcome}"
+            cells = f"{other:.2f} | {cached:.2f} | {outcome}"
         print(f"| {path.stem} | {machine.states} | {seconds:.3f} | {cells} |", flush=True)
     print(f"\nMedian for starfree: {statistics.median(times):.3f} s.")
     if peer:
-        print(f"AALpy takes {statistics.geometric_mean(ratios):.1f} times as long (geometric mean).", end=" ")
+        plain, helped = map(statistics.geometric_mean, zip(*ratios, strict=True))
+        print(f"AALpy takes {plain:.1f} times as long, or {helped:.1f} with a cache (geometric means).", end=" ")
         print(f"It is wrong on {wrong} of {len(paths)}.")
 
 

@@ -65,6 +65,13 @@ def test_it_proves_a_trained_model_and_no_false_claim():
         assert decide(claim, Budget.of(60), ["projection"]).covered == covered
 
 
+def test_of_two_models_the_second_becomes_the_context():
+    original = load_model(DATA / "models" / "uhat_abstar_flip.onnx")
+    for copy, covered in (("fp16", np.inf), ("rank2", -1)):
+        other = load_model(DATA / "models" / f"uhat_abstar_flip__{copy}.onnx", fallback=original.description)
+        assert decide(Claim("equiv", (original, other)), Budget.of(60), ["projection"]).covered == covered
+
+
 def test_stand_ins_for_queries_score_every_key_as_they_do(monkeypatch):
     for name, size in (("FEW_PAIRS", 16), ("SLICE", 2000)):
         monkeypatch.setattr(alike, name, size)

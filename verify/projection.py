@@ -1,4 +1,4 @@
-"""The projection engine: prove a claim about one large model from an over-approximation of it. It never refutes."""
+"""The projection engine: prove a claim about a large model from an over-approximation of it. It never refutes."""
 
 from __future__ import annotations
 
@@ -10,10 +10,14 @@ from starfree.automata.moore import Moore, product
 from starfree.base.arrays import Bools, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, Undecided
-from starfree.logic.explicit.projection import possible_labels
+from starfree.logic.explicit.projection import applies_to, possible_labels
+from starfree.logic.language import Language
+from starfree.logic.program import Fidelity
 from starfree.verify.claim import Claim, Evidence
+from starfree.verify.extraction import extract_exactly
 from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
+from starfree.verify.verdict import Verdict
 
 NAME = "projection"
 
@@ -21,16 +25,24 @@ NAME = "projection"
 def run(evidence: Evidence, budget: Budget) -> None:
     """Gives up silently: why an approximation was too coarse is nothing that a user could act on."""
     claim = evidence.claim
-    models = [each for each in claim.languages if is_model(each)]
-    if len(models) != 1:
+    model = next(filter(is_model, claim.languages), None)
+    if model is None or not all(applies_to(each.program(budget)) for each in filter(is_model, claim.languages)):
         return
     from starfree.extract.tables.tabulate import tabulate
 
-    (model,) = models
-    model.program(budget)
     # Its own tables: they will hold tuples that no word produces, which would slow the other engines.
     tabulation = tabulate(model.network(budget), model.runner, model.alphabet, budget)
-    context = _context(claim, claim.languages.index(model), tabulation.readout.label_count, budget)
+    place, proofs = claim.languages.index(model), list[Verdict]()
+
+    def automaton(language: Language) -> Moore:
+        if not is_model(language):
+            return language.automaton(budget)
+        found = extract_exactly(language, budget, claim.max_length)
+        proofs.extend([] if found.proof is None else [found.proof])
+        return found.machine
+
+    others = [automaton(each) for k, each in enumerate(claim.languages) if k != place]
+    context = _context(claim, place, others, tabulation.readout.label_count, budget)
 
     def is_safe(budget: Budget) -> bool:
         for states, labels in possible_labels(tabulation.program, context.machine, budget):
@@ -44,11 +56,12 @@ def run(evidence: Evidence, budget: Budget) -> None:
         raise
     except Undecided:
         return
-    fidelity = tabulation.fidelity
     if safe and evidence.counterexample is None:
-        evidence.cover(min(fidelity.horizon, *(each.fidelity().horizon for each in claim.languages)), NAME)
-        evidence.margins |= fidelity.margins
-        evidence.assumptions += fidelity.assumptions
+        evidence.cover_programs(tabulation.fidelity.horizon, NAME)
+        parts: list[Fidelity | Verdict] = [tabulation.fidelity, *proofs]
+        for part in parts:
+            evidence.margins |= {name: min(x, evidence.margins.get(name, x)) for name, x in part.margins.items()}
+            evidence.assumptions += part.assumptions
 
 
 class _Context(NamedTuple):
@@ -58,10 +71,10 @@ class _Context(NamedTuple):
     violating: Bools
 
 
-def _context(claim: Claim, place: int, label_count: int, budget: Budget) -> _Context:
+def _context(claim: Claim, place: int, others: list[Moore], label_count: int, budget: Budget) -> _Context:
     size, rows = claim.alphabet.size, []
     anything = Moore(claim.alphabet.symbols, np.zeros((1, size), np.int32), np.zeros(1, np.int64))
-    machines = [anything if k == place else each.automaton(budget) for k, each in enumerate(claim.languages)]
+    machines = [*others[:place], anything, *others[place:]]
 
     def kind(labels: list[Ints]) -> Ints:
         by_label = [

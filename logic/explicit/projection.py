@@ -49,12 +49,18 @@ class Edges:
         return self[distinct_rows(np.column_stack([self.source, self.target, *self.columns.values()]))[0]]
 
 
+def applies_to(program: p.Program) -> bool:
+    """To hard attention without windows, read at the last position."""
+    stateful = [each for each in program.variables if not isinstance(each, (*POINTWISE, p.Position))]
+    plain = all(isinstance(each, p.Attention) and each.far is None for each in stateful)
+    return plain and bool(stateful) and program.read_last
+
+
 def possible_labels(program: p.Program, context: Moore, budget: Budget) -> Iterator[tuple[Ints, Ints]]:
     """Pairs of a context state and a label, in batches. The pair of every word that has a position is among them."""
-    stateful = [each for each in program.variables if not isinstance(each, (*POINTWISE, p.Position))]
-    heads = [each for each in stateful if isinstance(each, p.Attention) and each.far is None]
-    if len(heads) < len(stateful) or not heads or not program.read_last:
-        raise Undecided("projection takes only hard attention without windows, read at the last position")
+    if not applies_to(program):
+        raise Undecided("projection does not apply to this program")
+    heads = [each for each in program.variables if isinstance(each, p.Attention)]
     machine, letter, edges, state = _with_context(program, context, budget)
     uses = Counter([program.output, *(arg for each in program.variables for arg in each.inputs)])
     waiting = [each for each in program.variables if isinstance(each, POINTWISE)]
