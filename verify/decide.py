@@ -31,11 +31,12 @@ class Entry(NamedTuple):
 ENGINES = (
     Entry("explicit", "explicit", "run", 0.0, 1.0),
     Entry("smt", "counts.engine", "run", 0.5, 1.0),
-    Entry("search", "search.exhaustive", "run", 0.6, 0.8),
+    Entry("search", "search.exhaustive", "run", 0.6, 1.3),
     Entry("projection", "projection", "run", 0.5, 6.0),
     Entry("sat", "sat.engine", "run", 0.7, 2.0),
     Entry("explicit", "explicit", "run_deepening", 0.9, 0.4),
     Entry("search", "search.hunt", "run", 0.9, 1.0),
+    Entry("projection", "projection", "run_on_several", 1.2, 3.0),
 )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +25,36 @@ NAME = "projection"
 
 
 def run(evidence: Evidence, budget: Budget) -> None:
+    if sum(map(is_model, evidence.claim.languages)) == 1:
+        _attempt(evidence, budget)
+
+
+def run_on_several(evidence: Evidence, budget: Budget) -> None:
+    """The other models' automata are extracted first, which is a longer shot and so is scheduled apart."""
+    if sum(map(is_model, evidence.claim.languages)) > 1:
+        _attempt(evidence, budget)
+
+
+def _attempt(evidence: Evidence, budget: Budget) -> None:
     """Gives up silently: why an approximation was too coarse is nothing that a user could act on."""
+
+    def pause() -> None:
+        budget.check()
+        if evidence.counterexample is not None:
+            raise Undecided("another engine has found a counterexample")
+
+    try:
+        persist(partial(_prove, evidence), replace(budget, pause=pause))
+    except OutOfTime:
+        raise
+    except Undecided:
+        return
+
+
+def _prove(evidence: Evidence, budget: Budget) -> None:
     claim = evidence.claim
-    model = next(filter(is_model, claim.languages), None)
-    if model is None or not all(applies_to(each.program(budget)) for each in filter(is_model, claim.languages)):
+    model = next(filter(is_model, claim.languages))
+    if not all(applies_to(each.program(budget)) for each in filter(is_model, claim.languages)):
         return
     from starfree.extract.tables.tabulate import tabulate
 
@@ -44,24 +72,14 @@ def run(evidence: Evidence, budget: Budget) -> None:
     others = [automaton(each) for k, each in enumerate(claim.languages) if k != place]
     context = _context(claim, place, others, tabulation.readout.label_count, budget)
 
-    def is_safe(budget: Budget) -> bool:
-        for states, labels in possible_labels(tabulation.program, context.machine, budget):
-            if evidence.counterexample is not None or context.violating[context.machine.labels[states], labels].any():
-                return False
-        return True
-
-    try:
-        safe = persist(is_safe, budget)
-    except OutOfTime:
-        raise
-    except Undecided:
-        return
-    if safe and evidence.counterexample is None:
-        evidence.cover_programs(tabulation.fidelity.horizon, NAME)
-        parts: list[Fidelity | Verdict] = [tabulation.fidelity, *proofs]
-        for part in parts:
-            evidence.margins |= {name: min(x, evidence.margins.get(name, x)) for name, x in part.margins.items()}
-            evidence.assumptions += part.assumptions
+    for states, labels in possible_labels(tabulation.program, context.machine, budget):
+        if context.violating[context.machine.labels[states], labels].any():
+            return
+    evidence.cover_programs(tabulation.fidelity.horizon, NAME)
+    parts: list[Fidelity | Verdict] = [tabulation.fidelity, *proofs]
+    for part in parts:
+        evidence.margins |= {name: min(x, evidence.margins.get(name, x)) for name, x in part.margins.items()}
+        evidence.assumptions += part.assumptions
 
 
 class _Context(NamedTuple):
