@@ -32,6 +32,7 @@ from starfree.verify.search.queries import LETTERS, Oracle, is_model, machine_of
 from starfree.verify.search.shrink import shrink
 
 PUMPS = 600  # tried systematically
+SHORT = 32  # up to this length, words are tried in batches
 LONG = 256  # past this length few words can be afforded, and pumps get most of them
 ELITE = 6  # words kept for climbing, in each range of lengths and for each combination of labels
 GENERATION = 24  # words in one step of the climb
@@ -148,10 +149,10 @@ class _Hunt:
         return self._cost(shorter) * (lengths.high / shorter.high) ** 2
 
     def _turn(self, lengths: _Range) -> tuple[int, int]:
-        """A length, and how many words of it to try in one turn."""
+        """A length, and how many words of it to try in one turn. Among long words, trying many lengths matters more."""
         low, high = self._bounds(lengths)
         length = self.random.randint(min(low, high), high)
-        return length, max(1, min(self.oracle.rows(length) // 4, 20_000 // length))
+        return length, max(1, min(self.oracle.rows(length) // 4, 20_000 // length if length <= SHORT else 1))
 
     def _try(self, words: list[list[int]], lengths: _Range) -> list[tuple[float, ...]]:
         """Each word's margin and labels. Counterexamples go to the evidence, and close calls to the elite."""
