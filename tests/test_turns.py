@@ -3,8 +3,10 @@
 import pytest
 
 import starfree
+from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, StartAgain, Undecided
+from starfree.verify import turns
 from starfree.verify.turns import Task, take_turns
 
 
@@ -50,3 +52,15 @@ def test_unknown_is_no_truth_value():
     assert (found.verdict, found.exit_code, found.holds, found.fails) == ("unknown", 3, False, False)
     with pytest.raises(TypeError):
         bool(found)
+
+
+def test_the_task_that_grows_past_the_memory_limit_is_stopped(monkeypatch):
+    peak, found = [0], []
+    monkeypatch.setattr(turns, "_peak_memory", lambda: peak[0])
+
+    def grow(budget):
+        peak[0] += limits.ALL_ENGINES_BYTES + 1
+        endless(budget)
+
+    (reason,) = take_turns([Task("growing", grow), Task("small", found.append, delay=0.05)], bool, Budget.of(60))
+    assert "MiB" in reason.cause and found

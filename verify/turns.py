@@ -6,12 +6,14 @@ share tables without locks, and the calling thread stays free for Ctrl-C and the
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, OutOfTime, StartAgain, Undecided
 
@@ -41,6 +43,7 @@ class Task:
 class _Worker:
     def __init__(self, task: Task, budget: Budget) -> None:
         self.task, self.stop, self.until = task, False, 0.0
+        self.crowded = False  # set once it has taken the engines past their memory
         self.go, self.back = threading.Semaphore(0), threading.Semaphore(0)
         self.thread = threading.Thread(target=self._run, args=[replace(budget, pause=self._pause)], daemon=True)
         self.thread.start()
@@ -66,6 +69,9 @@ class _Worker:
             self.go.acquire()
         if self.stop:
             raise _Stopped
+        if self.crowded:
+            cause = f"the engines together grew past the limit of {limits.ALL_ENGINES_BYTES >> 20:,} MiB"
+            raise LimitReached(cause, "Bound the claim with --max-length, or choose one engine with --engine.")
 
     def turn(self, budget: Budget) -> None:
         began = time.monotonic()
@@ -77,17 +83,28 @@ class _Worker:
         self.task.spent += time.monotonic() - began
 
 
+def _peak_memory() -> int:
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def take_turns(tasks: Sequence[Task], done: Callable[[], bool], budget: Budget) -> list[Undecided]:
     """Until `done`, the deadline, or the end of every task. Returns why those that gave up did so."""
     workers: dict[Task, _Worker] = {}
     late: list[Undecided] = []
+    ceiling = _peak_memory() + limits.ALL_ENGINES_BYTES
     try:
         while not done() and (active := [task for task in tasks if not task.ended]):
             budget.check()
             task = min(active, key=lambda task: task.delay + task.spent / task.share)
             if task not in workers:
                 workers[task] = _Worker(task, budget)
+            before = _peak_memory()
             workers[task].turn(budget)
+            workers[task].crowded |= _peak_memory() > max(before, ceiling)
             if task.error and not isinstance(task.error, Undecided):
                 raise task.error
     except OutOfTime as error:

@@ -17,6 +17,7 @@ INPUT_ENTRIES = 1 << 24  # an input whose shape is fixed
 # Work past one of these ends in `unknown`, or in null for one answer.
 SECONDS = 300.0  # when no timeout is given
 MEMORY_BYTES = 3 << 30  # what one engine may hold in arrays
+ALL_ENGINES_BYTES = 4 << 30  # past this growth of the process, whichever engine grows further is stopped
 STATES = 2_000_000  # of any one automaton
 TABLE_ROWS = 8_000_000  # of one position-wise table
 LIFTED_WEIGHTS = 20_000_000  # larger models are only run, not lifted
