@@ -109,35 +109,44 @@ class CountSolver:
         return True
 
     def run(self) -> None:
-        evidence, claim = self.evidence, self.claim
+        evidence = self.evidence
         self._compare()
-        if claim.shortest == 0 and self._fails_on_empty_word():
+        if self.claim.shortest == 0 and self._fails_on_empty_word():
             return
-        proved = 0.0
-        trouble = min(claim.longest, *(self._horizon(model) for model in self.models.values())) + 1
-        bound = trouble - 1 if self.linear else min(16, trouble - 1)
+        trouble = self._prove_below_trouble()
+        if evidence.settled or evidence.counterexample is not None:
+            return
+        cause = self.doubt or "a position term limits the proof"
+        if not (self.doubt and self._refute_past(trouble)):
+            exact = "" if self.real else " Or ask with --arithmetic real."
+            raise Undecided(cause, f"Bound the claim with --max-length.{exact}")
+
+    def _prove_below_trouble(self) -> float:
+        """The least length at which the claim breaks or is in doubt. Every shorter one is covered."""
+        evidence, proved = self.evidence, 0.0
+        longest = min(self.claim.longest, *map(self._horizon, self.models.values()))
+        trouble, bound = longest + 1, longest if self.linear else min(16, longest)
         while proved + 1 < trouble and not evidence.settled:
             self.budget.report(f"solving for counts: proved up to {proved:,.0f} letters")
             if (found := self._search(bound)) is None:
                 evidence.cover_programs(proved := bound, NAME)
-            trouble = min(
-                trouble,
-                found or math.inf,
-                math.inf if evidence.counterexample is None else len(evidence.counterexample),
-            )
-            bound = min(8 * proved + 16, trouble - 1 if trouble > claim.longest else (proved + trouble) // 2)
-            if self.real and proved > 1000 and not self.doubt:  # cones hold at every length, so they are all kept
-                bound = trouble - 1
-        for stretch in (1.01, 1.1, 2) if self.doubt and trouble < limits.SOLVED_LENGTH else ():
-            if evidence.counterexample is None:  # a little further on, the margin may be clearly on the wrong side
+            else:
+                trouble = found
+            if evidence.counterexample is not None:
+                trouble = min(trouble, len(evidence.counterexample))
+            if trouble <= longest and trouble < math.inf:
+                bound = min(8 * proved + 16, (proved + trouble) // 2)
+            else:  # in exact arithmetic a cone holds at every length, so short words are only a warm-up
+                bound = longest if self.real and proved > 1000 else min(8 * proved + 16, longest)
+        return trouble
+
+    def _refute_past(self, trouble: float) -> bool:
+        """A little past a doubtful length, the margin may be clearly on the wrong side."""
+        for stretch in (1.01, 1.1, 2):
+            if self.evidence.counterexample is None and trouble < limits.SOLVED_LENGTH:
                 self.solver.add(self.parikh.length > int(stretch * trouble))
-                doubt, _ = self.doubt, self._search(min(claim.longest, 4 * trouble + 16))
-                self.doubt = doubt
-        if not evidence.settled and evidence.counterexample is None:
-            raise Undecided(
-                self.doubt or "a position term limits the proof",
-                "Bound the claim with --max-length." + " Or ask with --arithmetic real." * (not self.real),
-            )
+                self._search(min(self.claim.longest, 4 * trouble + 16))
+        return self.evidence.counterexample is not None
 
     def _compare(self) -> None:
         """A mismatch with onnxruntime is a fault of the lifting, and must never end in a proof."""
