@@ -32,10 +32,10 @@ class Size(NamedTuple):
     @property
     def textbook_bound(self) -> float:
         """The decimal logarithm of the classes that K' = K(K+1)^H allows in the last layer."""
-        classes = self.letters + 1
+        digits = math.log10(self.letters + 1)
         for _ in range(self.layers):
-            classes *= (classes + 1) ** self.heads
-        return math.log10(classes)
+            digits += self.heads * (digits + math.log10(1 + 10**-digits))
+        return digits
 
 
 STEPS = {
@@ -83,13 +83,12 @@ def plot(reached: dict[str, list[tuple[Size, int]]], path: Path) -> None:
     import matplotlib.figure
 
     figure = matplotlib.figure.Figure((10, 2.8), layout="constrained")
-    for axes, (name, points) in zip(figure.subplots(1, len(reached)), reached.items(), strict=True):
+    for axes, (name, points) in zip(figure.subplots(1, len(reached), sharey=True), reached.items(), strict=True):
         sizes = [getattr(size, name) for size, _ in points]
         axes.plot(sizes, [size.textbook_bound for size, _ in points], "o--", color="grey", label="textbook bound")
         axes.plot(sizes, [math.log10(classes) for _, classes in points], "o-", label="reached")
-        axes.set(xlabel=name, xticks=sizes, yscale="log", yticks=[1, 3, 10, 30, 100])
-        axes.set_yticklabels([f"1e{power}" for power in (1, 3, 10, 30, 100)])
-    figure.axes[0].set_ylabel("classes in the last layer")
+        axes.set(xlabel=name, yscale="log")
+    figure.axes[0].set_ylabel("digits in the number of classes")
     figure.axes[-1].legend()
     figure.savefig(path, dpi=90)
 
