@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
+from starfree.base.order import operands_first
+
 PAST = frozenset({"Y", "WY", "O", "H", "S"})
 FUTURE = frozenset({"X", "WX", "F", "G", "U", "R", "W"})
 LEFTWARDS, RIGHTWARDS = ("Y", "O", "S"), ("X", "F", "U")  # the temporal operators that `to_core` leaves
@@ -60,14 +62,8 @@ def congruence(formula: Formula) -> tuple[int, int]:
 
 def subformulas(formula: Formula, known: Container[Formula] = ()) -> list[Formula]:
     """Each distinct subformula once, operands first, stopping at `known` ones. Iterative: nesting may be deep."""
-    done: dict[Formula, None] = {}
-    stack = [] if formula in known else [formula]
-    while stack:
-        if waiting := [arg for arg in reversed(stack[-1].args) if arg not in done and arg not in known]:
-            stack += waiting
-        else:
-            done[stack.pop()] = None
-    return list(done)
+    roots = [] if formula in known else [formula]
+    return operands_first(roots, lambda each: [arg for arg in reversed(each.args) if arg not in known])
 
 
 def operands(formula: Formula, op: str) -> list[Formula]:

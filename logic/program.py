@@ -21,6 +21,7 @@ from starfree.base import limits
 from starfree.base.arrays import Bools, Floats, Ints, Numbering, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
+from starfree.base.order import operands_first
 
 NO_LABEL = -1  # of a word that a model cannot run, or on which it yields NaN
 
@@ -256,11 +257,4 @@ class Program:
 
 
 def in_order(roots: Iterable[Variable]) -> list[Variable]:
-    done: dict[Variable, None] = {}
-    stack = list(roots)
-    while stack:
-        if waiting := [arg for arg in stack[-1].inputs if arg not in done]:
-            stack += waiting
-        else:
-            done[stack.pop()] = None
-    return list(done)
+    return operands_first(roots, lambda variable: variable.inputs)

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from starfree.base.arrays import Array, Ints
+from starfree.base.order import operands_first
 
 if TYPE_CHECKING:
     from starfree.extract.kernel import Kernel
@@ -263,16 +264,7 @@ class Mixed(Attended):
 
 def terms_below(roots: Iterable[Term], through_attention: bool = True) -> list[Term]:
     """The roots and all that they need, operands first."""
-    done: dict[Term, None] = {}
-    stack = list(roots)
-    while stack:
-        term = stack[-1]
-        needs = term.needs if through_attention and isinstance(term, Attended) else term.args
-        if waiting := [arg for arg in needs if arg not in done]:
-            stack += waiting
-        else:
-            done[stack.pop()] = None
-    return list(done)
+    return operands_first(roots, lambda t: t.needs if through_attention and isinstance(t, Attended) else t.args)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from starfree.base.order import operands_first
 from starfree.logic.ltl import Formula
 
 ENDS = frozenset({"first", "last"})  # the only variables that a sentence may leave free
@@ -37,11 +38,4 @@ class Fo:
 
 def parts_of(formula: Fo) -> list[Fo]:
     """Each subformula once, operands first."""
-    done: dict[Fo, None] = {}
-    stack = [formula]
-    while stack:
-        if waiting := [arg for arg in stack[-1].args if arg not in done]:
-            stack += waiting
-        else:
-            done[stack.pop()] = None
-    return list(done)
+    return operands_first([formula], lambda each: each.args)
