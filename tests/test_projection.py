@@ -72,6 +72,12 @@ def test_of_two_models_the_second_becomes_the_context():
         assert decide(Claim("equiv", (original, other)), Budget.of(60), ["projection"]).covered == covered
 
 
+def test_an_extracted_context_is_not_used_in_exact_arithmetic():
+    models = tuple(load_model(DATA / "models" / "uhat_abstar_flip.onnx") for _ in range(2))
+    claim = Claim("equiv", models, max_length=4, arithmetic="real")
+    assert decide(claim, Budget.of(60), ["projection"]).covered == -1
+
+
 def test_stand_ins_for_queries_score_every_key_as_they_do(monkeypatch):
     for name, size in (("FEW_PAIRS", 16), ("SLICE", 2000)):
         monkeypatch.setattr(alike, name, size)

@@ -30,8 +30,11 @@ def run(evidence: Evidence, budget: Budget) -> None:
 
 
 def run_on_several(evidence: Evidence, budget: Budget) -> None:
-    """The other models' automata are extracted first, which is a longer shot and so is scheduled apart."""
-    if sum(map(is_model, evidence.claim.languages)) > 1:
+    """The other models' automata are extracted first, which is a longer shot and so is scheduled apart.
+
+    Extraction may rest on running the files, which says nothing about exact arithmetic.
+    """
+    if evidence.claim.arithmetic == "float" and sum(map(is_model, evidence.claim.languages)) > 1:
         _attempt(evidence, budget)
 
 
