@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import onnx
+from google.protobuf.message import Message  # type: ignore[import-untyped, unused-ignore]
 
 from starfree.automata.alphabet import quote
 
@@ -16,7 +18,7 @@ RANDOM = frozenset(
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute[:]}
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -25,53 +27,74 @@ def node_name(node: onnx.NodeProto) -> str:
     return f"{op} node {quote(node.name or next(iter(node.output), ''))}"
 
 
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    found: list[onnx.GraphProto] = []
+    for attribute in node.attribute[:]:  # protobuf slices several times faster than it iterates
+        found += [attribute.g] if attribute.HasField("g") else attribute.graphs[:]
+    return found
 
 
-def _nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from _nested(graph.node)
+class Contents:
+    """All the nodes and tensors of a model, with those of its subgraphs and functions, found in one pass."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.tensors: list[onnx.TensorProto] = []
+        self._add_graph(model.graph)
+        for function in model.functions:
+            self._add_attributes(function.attribute_proto[:])
+            self._add_nodes(function.node[:])
+        self.operators = {node.op_type for node in self.nodes}
+        self.shapes = [tensor.dims[:] for tensor in self.tensors]
+
+    @property
+    def weights(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    def _add_graph(self, graph: onnx.GraphProto) -> None:
+        self._add_nodes(graph.node[:])
+        self.tensors += graph.initializer[:]
+        self.tensors += [part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices)]
+
+    def _add_nodes(self, nodes: list[onnx.NodeProto]) -> None:
+        for node in nodes:
+            self.nodes.append(node)
+            if held := node.attribute[:]:
+                self._add_attributes(held)
+
+    def _add_attributes(self, held: list[onnx.AttributeProto]) -> None:
+        for attribute in held:
+            for field, value in attribute.ListFields():  # what it holds, whatever type it declares
+                if field.message_type:
+                    for item in [value] if isinstance(value, Message) else value:
+                        if isinstance(item, onnx.TensorProto):
+                            self.tensors.append(item)
+                        elif isinstance(item, onnx.GraphProto):
+                            self._add_graph(item)
+                        elif isinstance(item, onnx.SparseTensorProto):
+                            self.tensors += [item.values, item.indices]
 
 
-def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """The nodes of the graph, of its subgraphs and of its functions."""
-    for body in (model.graph, *model.functions):
-        yield from _nested(body.node)
+def all_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return Contents(model).nodes
 
 
-def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs, sparse, held = (
-        [model.graph],
-        list[onnx.SparseTensorProto](),
-        [a for function in model.functions for a in function.attribute_proto],
-    )
-    for node in all_nodes(model):
-        graphs += subgraphs(node)
-        held += node.attribute
-    for attribute in held:
-        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-        sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
-    for graph in graphs:
-        yield from graph.initializer
-        sparse += graph.sparse_initializer
-    for tensor in sparse:
-        yield from (tensor.values, tensor.indices)
+def all_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return Contents(model).tensors
 
 
 def reads(node: onnx.NodeProto) -> list[str]:
     """The names that the node or its subgraphs read."""
-    inner = [output.name for graph in subgraphs(node) for output in graph.output]
-    return [name for name in (*(name for each in _nested([node]) for name in each.input), *inner) if name]
+    names = [name for name in node.input[:] if name]
+    for graph in subgraphs(node):
+        names += [name for inner in graph.node for name in reads(inner)] + [value.name for value in graph.output]
+    return names
 
 
 def nodes_in_order(graph: onnx.GraphProto, outputs: Iterable[str] | None = None) -> list[onnx.NodeProto]:
     """The nodes that `outputs` need (or all), writers before readers. Raises `graphlib.CycleError`."""
-    nodes = list(graph.node)
-    writer = {name: k for k, node in enumerate(nodes) for name in node.output if name}
+    nodes = graph.node[:]
+    writer = {name: k for k, node in enumerate(nodes) for name in node.output[:] if name}
     needs: dict[int, list[int]] = {}
     stack = list(range(len(nodes))) if outputs is None else [writer[name] for name in outputs if name in writer]
     while stack:

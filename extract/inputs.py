@@ -29,9 +29,11 @@ class Input:
 
     def tensor(self, ids: Ints, real: int | None = None) -> Array:
         """The input for a batch of token ids, of which the first `real` in each row are not padding."""
-        at = np.broadcast_to(np.arange(ids.shape[1]), ids.shape)
-        mask = at < (ids.shape[1] if real is None else real)
-        values: Array = {"tokens": ids, "mask": mask, "segments": 0 * at, "positions": at}[self.role]
+        values: Array = ids
+        if self.role != "tokens":
+            at = np.broadcast_to(np.arange(ids.shape[1]), ids.shape)
+            mask = at < (ids.shape[1] if real is None else real)
+            values = {"mask": mask, "segments": 0 * at, "positions": at}[self.role]
         if "v" in self.axes:
             values = values[..., None] == np.arange(self.sizes["v"] or 0)
         have = "bnv"[: values.ndim]

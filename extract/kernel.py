@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,13 +11,31 @@ import onnx
 
 from starfree.base.arrays import Array
 from starfree.extract.graph import attributes, node_name
-from starfree.extract.session import Session
+from starfree.extract.session import RuntimeFault, Session
 
 # onnxruntime packs the constant weights of these when it loads a graph, and then multiplies in another order.
 PACKING = frozenset(["MatMul", "Gemm", "FusedMatMul", "FusedGemm", "Conv", "MatMulInteger", "MatMulNBits"])
 IR_VERSION = 10
+# IEEE 754 and two's complement leave these one possible result, so numpy gives it without loading a session.
+EXACT: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Equal": np.equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Not": np.logical_not,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+    "Where": np.where,
+}
+EXACT_TYPES = frozenset(map(np.dtype, (np.float32, np.float64, np.int32, np.int64, np.bool_)))
 
 Opsets = tuple[tuple[str, int], ...]
+Types = tuple[tuple[str, np.dtype[Any]], ...]
 
 
 class Kernel:
@@ -28,6 +46,7 @@ class Kernel:
         self._stored = {
             k: value for k, value in (stored or {}).items() if self.op in PACKING or value.dtype.kind not in "iufb"
         }
+        self._exact = None if self._stored or node.attribute else EXACT.get(self.op)
         self._sessions: dict[tuple[Any, ...], Session] = {}
 
     @property
@@ -40,27 +59,30 @@ class Kernel:
 
     def __call__(self, operands: Sequence[Array]) -> list[Array]:
         """The node's non-empty outputs. Raises `RuntimeFault`."""
+        if self._exact and operands[-1].dtype in EXACT_TYPES and operands[-1].dtype == operands[-2:][0].dtype:
+            try:
+                with np.errstate(all="ignore"):
+                    return [np.asarray(self._exact(*operands), order="C")]
+            except ValueError as error:
+                raise RuntimeFault(error) from None
         fed = {f"x{k}": np.asarray(x, order="C") for k, x in enumerate(operands) if k not in self._stored}
-        types = tuple((name, x.dtype) for name, x in fed.items())
-        if types not in self._sessions:
-            self._sessions[types] = _session(self._model(types).SerializeToString())
-        return self._sessions[types].run(None, fed)
+        types = tuple([(name, x.dtype) for name, x in fed.items()])
+        if (session := self._sessions.get(types)) is None:
+            session = self._sessions[types] = self._session(types)
+        return session.run(None, fed)
 
-    def _model(self, types: tuple[tuple[str, np.dtype[Any]], ...]) -> onnx.ModelProto:
+    def _session(self, types: Types) -> Session:
         numbers = iter(range(len(self.node.input)))
-        inputs = [f"x{next(numbers)}" if name else "" for name in self.node.input]
-        outputs = [f"y{k}" if name else "" for k, name in enumerate(self.node.output)]
-        node = onnx.helper.make_node(self.op, inputs, outputs, domain=self.node.domain)
-        node.attribute.extend(self.node.attribute)
-        graph = onnx.helper.make_graph(
-            [node],
-            "kernel",
-            [onnx.helper.make_tensor_value_info(x, onnx.helper.np_dtype_to_tensor_dtype(t), None) for x, t in types],
-            [onnx.ValueInfoProto(name=name) for name in outputs if name],
-            [onnx.numpy_helper.from_array(value, f"x{k}") for k, value in self._stored.items()],
+        inputs = [f"x{next(numbers)}" if name else "" for name in self.node.input[:]]
+        outputs = [f"y{k}" if name else "" for k, name in enumerate(self.node.output[:])]
+        node = onnx.NodeProto(
+            op_type=self.op, domain=self.node.domain, input=inputs, output=outputs, attribute=self.node.attribute[:]
         )
-        imports = [onnx.helper.make_opsetid(*opset) for opset in self.opsets]
-        return onnx.helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
+        if not self._stored:
+            return _shared_session(node.SerializeToString(), types, self.opsets)
+        model = onnx.ModelProto.FromString(_model(node.SerializeToString(), types, self.opsets))
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(x, f"x{k}") for k, x in self._stored.items())
+        return Session(model)
 
 
 def divides_by_zero(op: str, operands: Sequence[Array]) -> bool:
@@ -70,6 +92,18 @@ def divides_by_zero(op: str, operands: Sequence[Array]) -> bool:
 
 
 @lru_cache(maxsize=512)
-def _session(model: bytes) -> Session:
+def _model(serialised: bytes, types: Types, opsets: Opsets) -> bytes:
+    model = onnx.ModelProto(ir_version=IR_VERSION, opset_import=[{"domain": d, "version": v} for d, v in opsets])
+    model.graph.name = "kernel"
+    model.graph.node.append(node := onnx.NodeProto.FromString(serialised))
+    for name, dtype in types:
+        model.graph.input.add(name=name).type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    for name in filter(None, node.output):
+        model.graph.output.add(name=name)
+    return bytes(model.SerializeToString())
+
+
+@lru_cache(maxsize=512)
+def _shared_session(node: bytes, types: Types, opsets: Opsets) -> Session:
     """Most nodes of a graph are a few operators over again, and loading one costs fifty runs."""
-    return Session(onnx.ModelProto.FromString(model))
+    return Session(onnx.ModelProto.FromString(_model(node, types, opsets)))

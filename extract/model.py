@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,16 +11,18 @@ from typing import TYPE_CHECKING
 import onnx
 
 from starfree.automata.alphabet import Alphabet, Word, quote
+from starfree.automata.moore import Moore
 from starfree.base import limits
 from starfree.base.arrays import Array, Floats, Ints
 from starfree.base.budget import Budget
-from starfree.base.errors import InputError, OutOfTime, Undecided
+from starfree.base.errors import InputError, OutOfTime, StartAgain, Undecided
 from starfree.base.files import read_text
 from starfree.extract.batch import Batches
 from starfree.extract.description import METADATA_KEY, TEMPLATE, Description
-from starfree.extract.graph import RANDOM, all_nodes, node_name
-from starfree.extract.read import count_weights, read_model
+from starfree.extract.graph import RANDOM, Contents, node_name
+from starfree.extract.read import read_model
 from starfree.extract.runner import Runner
+from starfree.logic.explicit.program_to_moore import program_to_moore
 from starfree.logic.language import Language
 from starfree.logic.program import Fidelity, Program
 
@@ -38,7 +41,7 @@ class Model(Language):
         self.alphabet = Alphabet(tuple(description.tokens))
         self.judges_empty = bool(self.runner.frame)
         self.max_length = self.runner.max_length
-        self.random_nodes = [node_name(node) for node in all_nodes(proto) if _is_random(node)]
+        self.random_nodes = [node_name(node) for node in self.runner.contents.nodes if _is_random(node)]
         self.notes = tuple(f"{name}: the {node} makes its output random" for node in self.random_nodes)
         if baked := self.runner.baked_length:
             self.notes += (f"{name}: its input is declared dynamic, but the length {baked} is baked into the graph",)
@@ -76,7 +79,8 @@ class Model(Language):
 
         if self._lifted is None:
             try:
-                self._lifted = lift(self.runner, budget, real=self._real)
+                found = lift(self.runner, budget, real=self._real)
+                self._lifted = self._lifted or found
             except OutOfTime:
                 raise
             except Undecided as obstacle:
@@ -87,12 +91,23 @@ class Model(Language):
 
     def tabulation(self, budget: Budget) -> Tabulation:
         """The program with the numbers behind it, once it has been compared with onnxruntime."""
-        from starfree.extract.tables.tabulate import tabulate
+        return self._uncompared(budget).compared(budget)
 
-        if self._tabulation is None:
-            found = tabulate(self.network(budget), self.runner, self.alphabet, budget)
-            self._tabulation = self._tabulation or found  # another engine may have got there during a pause
+    def _uncompared(self, budget: Budget) -> Tabulation:
+        from starfree.extract.tables.tabulate import Tabulation
+
+        network = self.network(budget)  # first, since another engine may get further during its pauses
+        self._tabulation = self._tabulation or Tabulation(network, self.runner, self.alphabet)
         return self._tabulation
+
+    def _construct(self, budget: Budget) -> Moore:
+        """The comparison comes second, for it then finds every table filled."""
+        tabulation = self._uncompared(budget)
+        while True:
+            with contextlib.suppress(StartAgain):
+                machine = program_to_moore(program := tabulation.program, budget)
+                if tabulation.compared(budget).program is program:
+                    return machine
 
     def program(self, budget: Budget) -> Program:
         return self.tabulation(budget).program
@@ -132,7 +147,7 @@ def load_model(
         text, source = fallback.to_toml() if fallback else "", str(path)
     else:
         cause = f"{path}: no description says what its tokens mean"
-        if (weights := count_weights(proto)) > limits.LIFTED_WEIGHTS:
+        if (weights := Contents(proto).weights) > limits.LIFTED_WEIGHTS:
             cause += (
                 f". With {weights:,} weights it can be searched, and checked up to a length, but not proved for all"
                 " lengths: describe only the few tokens that the claim is about"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import graphlib
 import math
 import os
@@ -11,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from starfree.automata.alphabet import quote
 from starfree.base import limits
 from starfree.base.errors import InputError
 from starfree.base.files import read_bytes
-from starfree.extract.graph import all_nodes, all_tensors, nodes_in_order
+from starfree.extract.graph import Contents, all_nodes, nodes_in_order
 
 EXPORT = "Export the model with torch.onnx.export or your framework's ONNX exporter."
 
@@ -25,21 +27,20 @@ EXPORT = "Export the model with torch.onnx.export or your framework's ONNX expor
 def read_model(path: Path) -> tuple[onnx.ModelProto, tuple[Path, ...]]:
     """The model with its external data loaded, and the files that it came from."""
     model = _parse(path, read_bytes(path, limits.MODEL_BYTES))
+    contents = Contents(model)
     try:
-        if (count := _count_nodes(model)) > limits.GRAPH_NODES:
+        if (count := _count_nodes(model) if model.functions else len(contents.nodes)) > limits.GRAPH_NODES:
             cause = f"{path}: {min(count, 10**18):,} nodes is past the limit of {limits.GRAPH_NODES:,}"
             raise InputError(cause, "Use a smaller model.")
         nodes_in_order(model.graph)
     except graphlib.CycleError:
         raise InputError(f"{path}: the graph has a cycle", "Export the model again.") from None
-    if not _names_are_text(model):
-        raise InputError(f"{path}: not a valid ONNX file: a name in it is corrupt", "Export or download it again.")
-    _refuse_huge_tensors(path, model)
-    return model, (path, *_load_external_data(path, model))
+    _refuse_huge_tensors(path, model, contents)
+    return model, (path, *_load_external_data(path, contents.tensors))
 
 
 def count_weights(model: onnx.ModelProto) -> int:
-    return sum(math.prod(tensor.dims) for tensor in all_tensors(model))
+    return Contents(model).weights
 
 
 def _parse(path: Path, data: bytes) -> onnx.ModelProto:
@@ -55,6 +56,11 @@ def _parse(path: Path, data: bytes) -> onnx.ModelProto:
     except DecodeError:
         model.Clear()
     if model.graph.output and model.opset_import:
+        try:
+            _strict_model().FromString(data)
+        except DecodeError:
+            cause = f"{path}: not a valid ONNX file: a name in it is corrupt"
+            raise InputError(cause, "Export or download it again.") from None
         return model
     if data.startswith(b"\x08"):  # the tag of ir_version, which exporters write first
         raise InputError(f"{path}: not a valid ONNX file: it is truncated or corrupt", "Export or download it again.")
@@ -67,8 +73,6 @@ def _count_nodes(model: onnx.ModelProto) -> int:
     def called(nodes: Iterable[onnx.NodeProto]) -> list[tuple[str, str]]:
         return [(node.domain, node.op_type) for node in all_nodes(onnx.ModelProto(graph=onnx.GraphProto(node=nodes)))]
 
-    if not model.functions:
-        return sum(1 for _ in all_nodes(model))
     calls: dict[tuple[str, str], list[tuple[str, str]]] = {}
     for function in model.functions:
         calls.setdefault((function.domain, function.name), []).extend(called(function.node))
@@ -78,14 +82,15 @@ def _count_nodes(model: onnx.ModelProto) -> int:
     return sum(size.get(name, 1) for name in called(model.graph.node))
 
 
-def _names_are_text(message: Any) -> bool:
-    """protobuf hands out a string that is not UTF-8 as bytes."""
-    for field, value in message.ListFields():
-        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name != "doc_string":
-            for item in [value] if isinstance(value, str | bytes | Message) else value:
-                if isinstance(item, bytes) or not (isinstance(item, str) or _names_are_text(item)):
-                    return False
-    return True
+@functools.cache
+def _strict_model() -> Any:
+    """ONNX's schema in proto3, whose parser refuses a name that is not UTF-8. In proto2 it comes out as bytes."""
+    schema = descriptor_pb2.FileDescriptorProto.FromString(onnx.ModelProto.DESCRIPTOR.file.serialized_pb)
+    schema.syntax = "proto3"
+    for field in (field for message in schema.message_type for field in message.field if field.name == "doc_string"):
+        field.type = field.TYPE_BYTES
+    (pool := descriptor_pool.DescriptorPool()).Add(schema)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(onnx.ModelProto.DESCRIPTOR.full_name))
 
 
 def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -105,26 +110,27 @@ def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     )
 
 
-def _refuse_huge_tensors(path: Path, model: onnx.ModelProto) -> None:
+def _refuse_huge_tensors(path: Path, model: onnx.ModelProto, contents: Contents) -> None:
     """Refuse what shape inference can foresee. The runtime's memory cap catches the rest."""
-    declared = [(tensor.name, list(tensor.dims)) for tensor in all_tensors(model)]
+    declared = [(tensor.name, dims) for tensor, dims in zip(contents.tensors, contents.shapes, strict=True)]
     declared += [(tensor.values.name, list(tensor.dims)) for tensor in model.graph.sparse_initializer]
     try:
-        inferred = onnx.shape_inference.infer_shapes(_without_weights(model)).graph
+        light = _without_weights(model) if contents.weights > 1 << 16 else model
+        inferred = onnx.shape_inference.infer_shapes(light).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         inferred = model.graph  # onnxruntime names the fault when it loads the graph
-    for value in (*inferred.input, *inferred.value_info, *inferred.output):
-        declared.append((value.name, [max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim]))
+    for value in inferred.input[:] + inferred.value_info[:] + inferred.output[:]:
+        declared.append((value.name, [max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim[:]]))
     for name, dims in declared:
         if 4 * math.prod(dims) > limits.TENSOR_BYTES:
             cause = f"{path}: the tensor {quote(name)} of shape {dims} is too large"
             raise InputError(f"{cause}: the limit is {limits.TENSOR_BYTES >> 20:,} MiB", "Use a smaller model.")
 
 
-def _load_external_data(path: Path, model: onnx.ModelProto) -> list[Path]:
+def _load_external_data(path: Path, tensors: list[onnx.TensorProto]) -> list[Path]:
     folder, contents = path.parent.resolve(), dict[Path, bytes]()
     loaded = 0
-    for tensor in all_tensors(model):
+    for tensor in tensors:
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             continue
         entry = {item.key: item.value for item in tensor.external_data}

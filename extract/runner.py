@@ -11,10 +11,10 @@ import onnx
 from starfree.automata.alphabet import Word, quote
 from starfree.automata.weighted import are_distributions
 from starfree.base import limits
-from starfree.base.arrays import Array, Floats, Ints
+from starfree.base.arrays import Array, Floats, Ints, framed
 from starfree.base.errors import InputError
 from starfree.extract.description import Description
-from starfree.extract.graph import all_tensors
+from starfree.extract.graph import Contents
 from starfree.extract.inputs import find_inputs
 from starfree.extract.session import RuntimeFault, Session
 from starfree.logic.program import NO_LABEL
@@ -27,6 +27,7 @@ class Runner:
 
     def __init__(self, model: onnx.ModelProto, description: Description, source: str, optimised: bool = False) -> None:
         self.model, self.description, self.source = model, description, source
+        self.contents = Contents(model)
         self.inputs = find_inputs(model.graph, description, source)
         self.output = self._find_output()
         self.frame = len(description.prefix) + len(description.suffix)
@@ -128,7 +129,7 @@ class Runner:
                 return not (fault.out_of_memory or fault.timed_out)
             return False
 
-        sizes = [size for tensor in all_tensors(self.model) for size in tensor.dims if size <= limits.SEARCH_LENGTH]
+        sizes = [size for shape in self.contents.shapes for size in shape if size <= limits.SEARCH_LENGTH]
         runs, fails = 1, max(sizes, default=0) + 2
         if not refused(fails):
             return None
@@ -139,9 +140,7 @@ class Runner:
 
     def framed(self, words: Ints) -> Ints:
         """The token ids of the rows of `words`, with prefix and suffix."""
-        about = self.description
-        before, after = (np.tile(np.array(ids, np.int64), (len(words), 1)) for ids in (about.prefix, about.suffix))
-        return np.hstack([before, self.token_ids[words], after])
+        return framed(self.token_ids[words], self.description.prefix, self.description.suffix)
 
     def padded(self, ids: Ints) -> Ints:
         missing = (self.fixed_length or 0) - ids.shape[1]

@@ -14,7 +14,7 @@ import onnxruntime as ort
 
 from starfree.base import limits
 from starfree.base.arrays import Array
-from starfree.extract.graph import all_nodes
+from starfree.extract.graph import Contents
 
 
 class RuntimeFault(Exception):
@@ -37,7 +37,8 @@ def _cap_memory() -> None:
 class Session:
     def __init__(self, model: onnx.ModelProto, optimised: bool = False, save_as: Path | None = None) -> None:
         _cap_memory()
-        self._loops = any(node.op_type == "Loop" for node in all_nodes(model))
+        data = model.SerializeToString()
+        self._loops = b"Loop" in data and "Loop" in Contents(model).operators
         options = ort.SessionOptions()
         if not optimised:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -49,7 +50,7 @@ class Session:
             options.optimized_model_filepath = str(save_as)
         try:
             self._session = ort.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
+                data, options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:
             raise RuntimeFault(error) from None

@@ -47,11 +47,14 @@ class Language(ABC):
     def automaton(self, budget: Budget) -> Moore:
         """The minimal machine, built explicitly. An empty word that is not judged gets label 0."""
         if self._machine is None:
-            machine = program_to_moore(self.program(budget), budget)
+            machine = self._construct(budget)
             if machine.labels[0] and not self.judges_empty:  # a graph may add positions of its own
                 machine = minimise(machine.with_empty_label(0), budget)
             self._machine = machine
         return self._machine
+
+    def _construct(self, budget: Budget) -> Moore:
+        return program_to_moore(self.program(budget), budget)
 
     def in_exact_arithmetic(self) -> Language:
         """The language whose program holds for the weights in exact arithmetic too."""

@@ -18,7 +18,7 @@ import numpy as np
 
 from starfree.automata.alphabet import Alphabet
 from starfree.base import limits
-from starfree.base.arrays import Bools, Floats, Ints, Numbering, distinct_rows
+from starfree.base.arrays import FEW, Bools, Floats, Ints, Numbering, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
 from starfree.base.order import operands_first
@@ -43,6 +43,8 @@ class Table:
         self._numbering = Numbering()
 
     def __call__(self, rows: Ints) -> Ints:
+        if len(rows) <= FEW and (found := self._numbering.find(rows.astype(np.int32, copy=False))).min(initial=0) >= 0:
+            return self.values[found]
         first, ids = distinct_rows(rows)
         asked = rows[first].astype(np.int32)
         found = self._numbering.find(asked)

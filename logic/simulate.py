@@ -7,10 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from starfree.automata.alphabet import Word
-from starfree.base.arrays import Array, Ints
+from starfree.base.arrays import Array, Ints, distinct, framed, side_by_side
 from starfree.base.budget import UNLIMITED, Budget
 from starfree.logic import program as p
 from starfree.logic.explicit.counts import tally_words
+
+AT_ONCE = 1 << 13  # pairs of positions up to which one pass over all beats a loop over the queries
 
 
 def simulate(program: p.Program, words: Array, budget: Budget = UNLIMITED) -> Ints:
@@ -28,8 +30,7 @@ def as_rows(words: Sequence[Word]) -> Array:
 
 def trace(program: p.Program, words: Array, budget: Budget = UNLIMITED) -> dict[p.Variable, Ints]:
     """Each variable's values, by word and position of the framed word."""
-    before, after = (np.tile(np.array(ends, np.int64), (len(words), 1)) for ends in (program.prefix, program.suffix))
-    letters = np.hstack([before, words, after])
+    letters = framed(words, program.prefix, program.suffix)
     values: dict[p.Variable, Ints] = {}
     for variable in program.variables:
         budget.check()
@@ -55,7 +56,7 @@ def apply_pointwise(variable: p.Variable, args: list[Ints], letters: Array, prop
             connective = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}[op]
             return np.asarray(connective.reduce(args))
         case p.Map(_, table):
-            return table(np.stack([arg.ravel() for arg in args], 1)).reshape(letters.shape)
+            return table(side_by_side(*[arg.ravel() for arg in args])).reshape(letters.shape)
     raise AssertionError(f"{type(variable).__name__} is not position-wise")
 
 
@@ -84,9 +85,18 @@ def _evaluate(variable: p.Variable, args: list[Ints], letters: Array, propositio
 
 
 def _attend(head: p.Attention, query: Ints, key: Ints, value: Ints, default: Ints) -> Ints:
-    (queries, row), (keys, column) = np.unique(query, return_inverse=True), np.unique(key, return_inverse=True)
-    scores, picked = head.scores(queries, keys), default.copy()
-    for i in range(head.near, query.shape[1]):
+    (queries, row), (keys, column) = distinct(query), distinct(key)
+    scores, (count, length) = head.scores(queries, keys), query.shape
+    if count * length**2 <= AT_ONCE:
+        at = np.arange(length)[:: -1 if head.nearest else 1]  # the keys, the winner of a tie first
+        distance = np.arange(length)[:, None] - at
+        seen = (distance >= head.near) & (distance <= (length if head.far is None else head.far))
+        pairs = scores[row[:, :, None], column[:, None, at]]
+        top = pairs.max(2, keepdims=True, initial=scores.min(), where=seen)
+        winner = at[(seen & (pairs == top)).argmax(2)]
+        return np.where(seen.any(1), value[np.arange(count)[:, None], winner], default)
+    picked = default.copy()
+    for i in range(head.near, length):
         visible = np.arange(0 if head.far is None else max(0, i - head.far), i - head.near + 1)
         visible = visible[::-1] if head.nearest else visible
         winner = visible[scores[row[:, i, None], column[:, visible]].argmax(1)]

@@ -59,10 +59,10 @@ def _prove(evidence: Evidence, budget: Budget) -> None:
     model = next(filter(is_model, claim.languages))
     if not all(applies_to(each.program(budget)) for each in filter(is_model, claim.languages)):
         return
-    from starfree.extract.tables.tabulate import tabulate
+    from starfree.extract.tables.tabulate import Tabulation
 
     # Its own tables: they will hold tuples that no word produces, which would slow the other engines.
-    tabulation = tabulate(model.network(budget), model.runner, model.alphabet, budget)
+    tabulation = Tabulation(model.network(budget), model.runner, model.alphabet).compared(budget)
     place, proofs = claim.languages.index(model), list[Verdict]()
 
     def automaton(language: Language) -> Moore:

@@ -17,7 +17,18 @@ from starfree.extract.lift.layout import Labels, index_basis, index_exprs, joine
 from starfree.extract.lift.linear import simplified
 from starfree.extract.lift.network import Computed, Dims, NoRule, Span, Tensor, Term
 from starfree.extract.lift.operators import ELEMENTWISE, is_noisy, labels_of
-from starfree.extract.lift.tensors import Call, Index, constant, dim_of, entrywise, objects, run, symbolic, value_of
+from starfree.extract.lift.tensors import (
+    Call,
+    Index,
+    constant,
+    dim_of,
+    entrywise,
+    is_choice,
+    objects,
+    run,
+    symbolic,
+    value_of,
+)
 
 SHORTEST_HORIZON = 100  # an expression that is exact on fewer tokens is not kept
 GROWING = frozenset(["Add", "Sub", "Mul", "Neg", "Abs", "Cast", "Mod"])  # whose results may not be exact in their type
@@ -65,16 +76,17 @@ EXPRESSIONS: dict[str, Callable[..., Expr]] = {
 def compute(call: Call) -> list[Tensor]:
     """Any operator that `labels_of` knows, provided that it keeps positions apart."""
     operands = call.operands
-    if not all(isinstance(operand, Index | Term) for operand in operands):
+    indices = [operand for operand in operands if not isinstance(operand, Term)]
+    if not set(map(type, indices)) <= {Index}:
         raise NoRule("computes with a selection, or a reshaped tensor, in a way that is not plain attention")
-    labels, positional = labels_of(call), all(isinstance(operand, Index) for operand in operands)
+    labels, positional = labels_of(call), len(indices) == len(operands)
     if positional and (exact := _exactly(call, labels) or _in_disguise(call, labels)):
         return [exact]
-    if all(value_of(operand) is not None for operand in operands):
+    if positional and all(operand.value is not None for operand in operands):
         return fold(call)
-    if any(isinstance(operand, Index) and operand.selects for operand in operands):
+    if any(map(is_choice, indices)):
         raise NoRule("computes with the choice of a head in a way that is not plain attention")
-    if any(label[axis] is None for x, label in zip(operands, labels, strict=True) for axis in x.axes):
+    if None in [label[axis] for x, label in zip(operands, labels, strict=True) for axis in x.axes]:
         raise NoRule("mixes the values at different positions")
     if call.op.endswith("Elements") and len({tuple(operand.axes) for operand in operands}) > 1:
         raise NoRule("pairs the positions with a fixed axis")  # these operators cut where others broadcast

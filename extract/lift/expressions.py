@@ -9,7 +9,7 @@ the number of them all, and `first(h, i)` and `last(h, i)` are the outermost.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -94,15 +94,18 @@ def affine(e: Expr) -> tuple[int, int] | None:
     return None if x[0] % y[1] else (x[0] // y[1], x[1] // y[1])
 
 
-def parts(e: Expr) -> Iterator[tuple[Any, ...]]:
-    if isinstance(e, tuple):
-        yield e
-        for operand in e[1:]:
-            yield from parts(operand)
+@lru_cache(maxsize=4096)
+def parts(e: Expr) -> tuple[tuple[Any, ...], ...]:
+    """The expression and all within it, but for numbers."""
+    return (e, *(part for operand in e[1:] for part in parts(operand))) if isinstance(e, tuple) else ()
+
+
+def size(e: Expr) -> int:
+    return len(parts(e))
 
 
 def mentions(e: Expr, part: Expr) -> bool:
-    return any(each == part for each in parts(e))
+    return part in parts(e)
 
 
 def heads_in(e: Expr) -> set[tuple[Any, ...]]:

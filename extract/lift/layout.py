@@ -39,6 +39,7 @@ from starfree.extract.lift.tensors import (
     entrywise,
     free,
     objects,
+    position_axes,
     sizes_of,
     symbolic,
 )
@@ -53,11 +54,10 @@ def moved(tensor: Tensor, dims: Dims, source: Ints, indices: Sequence[Expr] | No
     `indices` gives the index along each old position axis in terms of the new ones; by default they keep their
     order. For a term each must be a new axis, and `dims` must say which positions that axis stands for.
     """
-    if sum(isinstance(dim, Span) for dim in dims) > 2:
-        raise NoRule("has more than two position axes")
+    positional = position_axes(dims)
     indices = ex.T[: len(tensor.axes)] if indices is None else indices
     if isinstance(tensor, Index):
-        if tensor.value is not None and not any(isinstance(dim, Span) for dim in dims):
+        if tensor.value is not None and not positional:
             return constant(np.asarray(tensor.value.ravel()[source]))
         values = dict(zip(ex.T, indices, strict=False))
         if tensor.exprs is None or source.size > LARGEST_CELL:
@@ -128,14 +128,15 @@ def joined_dims(tensors: Sequence[Tensor], labels: Sequence[Labels], cell: Seque
             elif known.extra != span.extra or (None not in (known.start, span.start) and known != span):
                 raise NoRule("pairs each position with another one")
             dims[to] = known if isinstance(known, Span) and span.start is None else span
-    if sum(isinstance(dim, Span) for dim in dims) > 2:
-        raise NoRule("has more than two position axes")
+    position_axes(dims)
     return tuple(dims)
 
 
 def axis_map(tensor: Tensor, label: Labels, dims: Dims) -> tuple[int, ...]:
+    if not tensor.axes:
+        return ()
     ordinals: list[int | None] = [axis for axis, dim in enumerate(dims) if isinstance(dim, Span)]
-    return tuple(ordinals.index(label[axis]) for axis in tensor.axes)
+    return tuple([ordinals.index(label[axis]) for axis in tensor.axes])
 
 
 def joined_terms(
@@ -156,11 +157,14 @@ def joined_terms(
     anchors = {term.anchor for term in terms} - {None}
     if len(anchors) > 1 or any(term.varying for term in terms):
         terms, anchors = [everywhere(call, term) for term in terms], set()
-    dims = joined_dims(terms, labels, [1 if isinstance(dim, Span) else dim for dim in dims])
+    if any(term.spans != tensor.spans for term, tensor in zip(terms, tensors, strict=True)):
+        dims = joined_dims(terms, labels, [1 if isinstance(dim, Span) else dim for dim in dims])
     return dims, {"args": tuple(terms), "maps": maps, "anchor": anchors.pop() if anchors else None}
 
 
 def term_of(call: Call, tensor: Tensor) -> Term:
+    if isinstance(tensor, Term) and not (tensor.anchor and tensor.varying):
+        return tensor
     term: Term = joined_terms(call, [tensor], [range(len(tensor.dims))], tensor.dims)[1]["args"][0]
     return term
 

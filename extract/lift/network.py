@@ -77,22 +77,18 @@ class Tensor:
     dims: Dims
     dtype: np.dtype[Any]
 
-    @cached_property
-    def cell(self) -> tuple[int, ...]:
-        return tuple(1 if isinstance(dim, Span) else dim for dim in self.dims)
-
-    @cached_property
-    def axes(self) -> list[int]:
-        """Where the position axes are."""
-        return [axis for axis, dim in enumerate(self.dims) if isinstance(dim, Span)]
-
-    @cached_property
-    def spans(self) -> list[Span]:
-        return [dim for dim in self.dims if isinstance(dim, Span)]
-
-    @property
-    def extras(self) -> tuple[int, ...]:
-        return tuple(span.extra for span in self.spans)
+    def __post_init__(self) -> None:
+        self.axes: list[int] = []  # where the position axes are
+        self.spans: list[Span] = []
+        self.extras: tuple[int, ...] = ()
+        self.cell: tuple[int, ...] = ()
+        for axis, dim in enumerate(self.dims):
+            if isinstance(dim, Span):
+                self.axes.append(axis)
+                self.spans.append(dim)
+                self.extras += (dim.extra,)
+                dim = 1
+            self.cell += (dim,)
 
     def numbered(self) -> Ints:
         return np.arange(math.prod(self.cell)).reshape(self.cell)
@@ -107,11 +103,17 @@ class Term(Tensor):
     anchor: End | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.serial = next(_serials)  # operands come before their results
-        self.depth: int = max((arg.depth for arg in self.args), default=0)  # attention layers below it
         self.varying = [k for k, span in enumerate(self.spans) if span.start is not None]
-        self.in_row: bool = len(self.varying) == 2 or any(arg.in_row for arg in self.args)  # needs a row of scores
-        self.constant: bool = all(arg.constant for arg in self.args) if self.args else isinstance(self, Fixed)
+        self.depth: int = 0  # attention layers below it
+        self.in_row: bool = len(self.varying) == 2  # needs a row of scores
+        self.constant: bool = bool(self.args) or isinstance(self, Fixed)
+        for arg in self.args:
+            self.depth = max(self.depth, arg.depth)
+            self.in_row |= arg.in_row
+            self.constant &= arg.constant
+        self.operand_uses: dict[tuple[int, ...], list[Any]] = {}  # the evaluator's, by the roles of the varying axes
 
 
 @dataclass(eq=False, repr=False)
@@ -286,6 +288,6 @@ class Network:
     def counts(self) -> bool:
         return any(isinstance(term, Mixed) for term in self.terms)
 
-    @property
+    @cached_property
     def attention(self) -> list[Attended]:
         return [term for term in self.terms if isinstance(term, Attended)]

@@ -41,6 +41,7 @@ ALONG_AXES = ROW_OPERATORS | NORMS | LAST_AXIS | _names("""
     GroupNormalization InstanceNormalization LpNormalization Pad QuantizeLinear ScatterElements TopK Trilu
 """)  # fmt: skip
 PRODUCTS = _names("MatMul MatMulInteger QLinearMatMul FusedMatMul Gemm FusedGemm Einsum")
+BATCH_SUBSCRIPTS = "".join(map(chr, range(0x3B1, 0x3C9)))  # Greek, which no Einsum equation uses
 LONGEST_STEADY_PRODUCT = 128  # terms in a product of two computed tensors
 
 
@@ -102,7 +103,7 @@ def labels_of(call: Call) -> list[Labels]:
 def subscripts(call: Call) -> tuple[list[str], str]:
     """A product as a sum over the subscripts that the output lacks, for its first operands."""
     operands, given = call.operands, call.attributes
-    ranks, batch = [len(operand.dims) for operand in operands], "".join(map(chr, range(0x3B1, 0x3C9)))
+    ranks, batch = [len(operand.dims) for operand in operands], BATCH_SUBSCRIPTS
     if call.op == "Einsum":
         left, arrow, right = given["equation"].decode().replace(" ", "").partition("->")
         named = left.split(",")
@@ -120,7 +121,7 @@ def subscripts(call: Call) -> tuple[list[str], str]:
     second = 3 if call.op == "QLinearMatMul" else 1
     a, b = ((batch + pair)[-rank:] if rank > 1 else "k" for pair, rank in ((a, ranks[0]), (b, ranks[second])))
     between = ["?" * rank for rank in ranks[1:second]]
-    return [a, *between, b], "".join(s for s in batch + "ij" if s in a + b)
+    return [a, *between, b], max(a[:-2], b[:-2], key=len) + "i" * ("i" in a) + "j" * ("j" in b)
 
 
 def is_noisy(call: Call, result: Tensor) -> bool:
@@ -152,9 +153,10 @@ def _is_noisy_reduction(call: Call) -> bool:
 
 def _is_noisy_product(call: Call, result: Tensor) -> bool:
     """A single row or column goes another way than several do, and long sums are cut up by shape."""
-    (inputs, output), weights = subscripts(call), call.operands[-1 if call.op == "Einsum" else 1]
+    weights = call.operands[-1 if call.op == "Einsum" else 1]
     if call.op != "Einsum" and isinstance(weights, Index) and weights.stored and len(weights.dims) <= 2:
         return False  # packed weights: one routine for every number of rows
+    inputs, output = subscripts(call)
     pairs = zip(call.operands, inputs, strict=False)
     summed = {
         s: size for x, each in pairs for s, size in zip(each, x.cell, strict=True) if s not in output and size > 1

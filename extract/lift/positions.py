@@ -32,6 +32,8 @@ def as_term(call: Call, tensor: Index, spans: list[Span]) -> Term:
 
 
 def _tabulated(call: Call, tensor: Index, spans: list[Span]) -> Term:
+    if tensor.value is not None:
+        return Fixed(tensor.dims, tensor.dtype, tensor.value)
     if tensor.selects:
         raise NoRule("uses the choice of a head other than to fetch a value")
     variables = {part for e in tensor.determinants for part in ex.parts(e)}

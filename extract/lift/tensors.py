@@ -144,6 +144,8 @@ def objects(entries: Sequence[Expr], shape: Sequence[int]) -> Array:
 
 def entrywise(rule: Callable[..., Any], *cells: Array) -> Array:
     """`rule` on broadcast arrays of expressions, once for each distinct tuple."""
+    if all(cell.size == 1 for cell in cells):
+        return objects([rule(*(cell.item() for cell in cells))], max((cell.shape for cell in cells), key=len))
     cells = np.broadcast_arrays(*cells)
     entries = list(zip(*(cell.flat for cell in cells), strict=True))
     results = {entry: rule(*entry) for entry in dict.fromkeys(entries)}
@@ -159,26 +161,33 @@ def value_of(tensor: Tensor | None) -> Array | None:
 
 
 def is_choice(tensor: Tensor) -> bool:
-    return isinstance(tensor, Index) and tensor.selects
+    return isinstance(tensor, Index) and tensor.value is None and tensor.selects
 
 
 def is_filled_with(tensor: Tensor, number: float) -> bool:
     return isinstance(tensor, Index) and tensor.exprs is not None and set(tensor.exprs.flat) == {number}
 
 
+def position_axes(dims: Sequence[int | Span]) -> int:
+    if (count := [*map(type, dims)].count(Span)) > 2:
+        raise NoRule("has more than two position axes")
+    return count
+
+
 def free(dims: Dims) -> Dims:
     """The same sizes, with no axis tied to positions."""
-    if sum(isinstance(dim, Span) for dim in dims) > 2:
-        raise NoRule("has more than two position axes")
-    return tuple(Span(dim.extra) if isinstance(dim, Span) else dim for dim in dims)
+    if not position_axes(dims):
+        return dims
+    return tuple([Span(dim.extra) if isinstance(dim, Span) else dim for dim in dims])
 
 
 def symbolic(dims: Dims, dtype: np.dtype[Any], exprs: Array) -> Index:
     tensor = Index(free(dims), dtype)
-    exprs = np.broadcast_to(exprs, tensor.cell)
-    if not tensor.axes and not any(isinstance(e, tuple) for e in exprs.flat):
+    exprs = exprs if exprs.shape == tensor.cell else np.broadcast_to(exprs, tensor.cell)
+    largest = max(map(ex.size, set(exprs.flat)), default=0)
+    if not tensor.axes and not largest:
         return constant(np.array(exprs.tolist(), dtype).reshape(tensor.cell))
-    if any(sum(1 for _ in ex.parts(e)) > LARGEST_EXPRESSION for e in set(exprs.flat)):
+    if largest > LARGEST_EXPRESSION:
         raise NoRule("computes with positions in a way too involved to follow")
     tensor.known = exprs
     return tensor
@@ -225,9 +234,9 @@ class Call:
     inputs: list[Any]  # a Tensor, or None where one is left out
     lifting: Lifting
 
-    @cached_property
-    def op(self) -> str:
-        return str(self.node.op_type)
+    def __post_init__(self) -> None:
+        self.op: str = self.node.op_type
+        self.operands = [tensor for tensor in self.inputs if tensor is not None]
 
     @cached_property
     def name(self) -> str:
@@ -236,10 +245,6 @@ class Call:
     @property
     def opset(self) -> int:
         return dict(self.lifting.opsets)[""]
-
-    @property
-    def operands(self) -> list[Any]:
-        return [tensor for tensor in self.inputs if tensor is not None]
 
     @cached_property
     def attributes(self) -> dict[str, Any]:

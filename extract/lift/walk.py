@@ -13,7 +13,7 @@ from starfree.base import limits
 from starfree.base.arrays import Array, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, LimitReached, Undecided
-from starfree.extract.graph import RANDOM, all_tensors, attributes, node_name, nodes_in_order, subgraphs
+from starfree.extract.graph import RANDOM, Contents, attributes, node_name, nodes_in_order, subgraphs
 from starfree.extract.inputs import Input
 from starfree.extract.lift import arithmetic, gather, layout, operators, selection, shifts, slices, ties, weighing
 from starfree.extract.lift import expressions as ex
@@ -91,16 +91,17 @@ def lift(runner: Runner, budget: Budget, radii: Mapping[str, float] | None = Non
     With `real`, the network stands for the weights in exact arithmetic as well as for the file.
     """
     model = runner.model
-    if (weights := sum(math.prod(tensor.dims) for tensor in all_tensors(model))) > limits.LIFTED_WEIGHTS:
+    if (weights := runner.contents.weights) > limits.LIFTED_WEIGHTS:
         cause = f"{runner.source} has {weights:,} weights, past the limit of {limits.LIFTED_WEIGHTS:,} for lifting"
         raise LimitReached(cause, "Bound the claim with --max-length.")
     if fixed := runner.fixed_length or runner.baked_length:
         raise NotLifted(runner.source, [f"its input has the fixed length {fixed}; export it with a dynamic length"])
     if narrow := [each for each in runner.inputs if each.role == "positions" and each.dtype.itemsize < 4]:
         raise NotLifted(runner.source, [f"its positions are given as {narrow[0].dtype}, which soon runs out"])
-    if model.functions or _has_half_precision(model):
+    if model.functions or _has_half_precision(runner.contents):
         model = as_executed(model)
-    if any(node.op_type == "Attention" and node.domain in DOMAINS[:2] for node in model.graph.node):
+    fused = "Attention" in runner.contents.operators
+    if fused and any(node.op_type == "Attention" and node.domain in DOMAINS[:2] for node in model.graph.node):
         model, real = _spelt_out(model, runner), True  # the fused kernel rounds in its own way
     walk = _Walk(model, runner, radii or {}, real)
     for node in nodes_in_order(model.graph, [runner.output]):
@@ -125,10 +126,10 @@ def _spelt_out(model: onnx.ModelProto, runner: Runner) -> onnx.ModelProto:
     return copy
 
 
-def _has_half_precision(model: onnx.ModelProto) -> bool:
+def _has_half_precision(contents: Contents) -> bool:
     half = onnx.TensorProto.FLOAT16
-    casts = any(attributes(node).get("to") == half for node in model.graph.node if node.op_type == "Cast")
-    return casts or any(tensor.data_type == half for tensor in all_tensors(model))
+    casts = any(attributes(node).get("to") == half for node in contents.nodes if node.op_type == "Cast")
+    return casts or any(tensor.data_type == half for tensor in contents.tensors)
 
 
 class _Walk:
@@ -153,23 +154,26 @@ class _Walk:
         self._runs: list[dict[str, Array]] | None = None
 
     def visit(self, node: onnx.NodeProto, nested: bool = False) -> None:
-        names = [name for name in node.output if name]
-        if any(name and name not in self.tensors for name in node.input):
+        outputs = node.output[:]
+        names = [*filter(None, outputs)]
+        try:
+            inputs = [self.tensors[name] if name else None for name in node.input[:]]
+        except KeyError:
             if not self.obstacles:
                 self.obstacles.append(f"the {node_name(node)} reads a sparse tensor, a sequence or a mask output")
             return
-        inputs = [self.tensors[name] if name else None for name in node.input]
         # Whether a branch packs its weights is not known, and the bounds for unpacked ones cover both.
         call = Call(node, [x and _unpacked(x) for x in inputs] if nested else inputs, self.lifting)
         try:
-            found = self._branch(call) if call.op == "If" else self._once(call)
+            found = self._branch(call) if call.op == "If" else self._once(call, outputs)
         except (NoRule, RuntimeFault, AttributeError, LookupError, TypeError, ValueError) as obstacle:
             # A rule that meets operands which it did not foresee gives no meaning, which is always sound.
             why = obstacle if isinstance(obstacle, NoRule) else f"is used in a way that has no rule ({obstacle})"
             self.obstacles.append(f"the {call.name} {why}")
             found = [] if nested else self._stand_ins(names)
-        self.square |= any(len(tensor.axes) == 2 for tensor in found)
-        self.tensors.update(zip(names, found, strict=False))
+        for name, tensor in zip(names, found, strict=False):
+            self.tensors[name] = tensor
+            self.square |= len(tensor.axes) == 2
 
     def _branch(self, call: Call) -> list[Tensor]:
         if (condition := value_of(call.inputs[0])) is None:
@@ -184,15 +188,19 @@ class _Walk:
             raise NoRule("has a branch that cannot be lifted")
         return [_unpacked(inner[name]) for name in outputs]
 
-    def _once(self, call: Call) -> list[Tensor]:
-        node = call.node
+    def _once(self, call: Call, outputs: list[str]) -> list[Tensor]:
+        settings = [attribute.SerializeToString() for attribute in call.node.attribute[:]]
+        asked = call.op, call.node.domain, *settings, *call.inputs, *map(bool, outputs)
+        if found := self._known.get(asked):
+            return found
         if call.op == "Constant":
-            return [self._shared(constant(_constant_value(call), stored=True))]
-        settings = tuple(attribute.SerializeToString() for attribute in node.attribute)
-        asked = call.op, node.domain, settings, tuple(call.inputs), tuple(map(bool, node.output))
-        if asked not in self._known:
-            self._known[asked] = [self._shared(self._unless_uniform(_unpacked(x))) for x in _apply(call)]
-        return self._known[asked]
+            found = [self._shared(constant(_constant_value(call), stored=True))]
+            if math.prod(found[0].cell) > SMALL:
+                return found
+        else:
+            found = [self._shared(self._unless_uniform(_unpacked(x))) for x in _apply(call)]
+        self._known[asked] = found
+        return found
 
     def _shared(self, tensor: Tensor) -> Tensor:
         """The first tensor with these very entries, so that layers share their sizes and masks."""
@@ -279,15 +287,16 @@ def _apply(call: Call) -> list[Tensor]:
     op, domain = call.op, call.node.domain
     if op in RANDOM:
         raise NoRule("is random")
-    if (domain not in DOMAINS[:2] and (domain not in DOMAINS or op not in CONTRIB)) or list(subgraphs(call.node)):
+    if (domain not in DOMAINS[:2] and (domain not in DOMAINS or op not in CONTRIB)) or subgraphs(call.node):
         raise NoRule("is an operator that has no rule")
     if op not in RULES:
         if any(value_of(operand) is None for operand in call.operands):
             raise NoRule("is an operator that has no rule")
         return arithmetic.fold(call)
-    if op not in FOLDED_OK and any(isinstance(operand, Folded) for operand in call.operands):
+    kinds = set(map(type, call.operands))
+    if Folded in kinds and op not in FOLDED_OK:
         raise NoRule("reads a tensor in which positions share an axis with something else")
-    if op not in STRETCH_OK and any(isinstance(operand, Stretch) for operand in call.operands):
+    if Stretch in kinds and op not in STRETCH_OK:
         call = replace(call, inputs=[tensor and shifts.settled(tensor) for tensor in call.inputs])
     try:
         found = RULES[op](call)

@@ -46,14 +46,27 @@ class Cells(NamedTuple):
 
 def along(cells: Cells, role: int) -> Cells:
     """From `(rows, *cell)` to the inner layout."""
-    return cells.map(lambda x: np.expand_dims(np.ascontiguousarray(np.moveaxis(x, 0, -1)), -1 - role))
+    order, index = (*range(1, cells.centre.ndim), 0), ((..., None), (..., None, slice(None)))[role]
+    return cells.map(lambda x: np.ascontiguousarray(x.transpose(order))[index])
+
+
+def stretched(x: Array, shape: tuple[int, ...]) -> Array:
+    return x if x.shape == shape else np.broadcast_to(x, shape)
+
+
+def _rows(args: list[Cells]) -> tuple[int, int]:
+    """How many queries and keys there are."""
+    return max([arg.centre.shape[-2] for arg in args]), max([arg.centre.shape[-1] for arg in args])
 
 
 def operands(use: Use) -> list[Use]:
     term, roles = use
-    role: dict[int | None, int] = dict(zip(term.varying, roles, strict=True))
-    pairs = zip(term.args, term.maps, strict=True)
-    return [(arg, tuple(role.get(axes[k], QUERY) for k in arg.varying)) for arg, axes in pairs]
+    if (found := term.operand_uses.get(roles)) is None:
+        role: dict[int | None, int] = dict(zip(term.varying, roles, strict=True))
+        pairs = zip(term.args, term.maps, strict=True)
+        found = [(arg, tuple([role.get(axes[k], QUERY) for k in arg.varying])) for arg, axes in pairs]
+        term.operand_uses[roles] = found
+    return found
 
 
 class Evaluation:
@@ -69,18 +82,19 @@ class Evaluation:
     def cells(self, term: Term) -> Cells:
         """A position-wise term, as `(rows, *cell)`."""
         found = self.value((term, (QUERY,) * len(term.varying)))
-        return found.map(lambda x: np.broadcast_to(np.moveaxis(x[..., 0], -1, 0), (self.rows, *term.cell)))
+        order = (len(term.cell), *range(len(term.cell)))
+        return found.map(lambda x: stretched(x[..., 0].transpose(order), (self.rows, *term.cell)))
 
     def value(self, root: Use) -> Cells:
-        stack = [root]
+        stack, values = [root], self.values
         while stack:
-            if (use := stack[-1]) in self.values:
+            if (use := stack[-1]) in values:
                 stack.pop()
-            elif waiting := [arg for arg in operands(use) if arg not in self.values]:
+            elif waiting := [arg for arg in operands(use) if arg not in values]:
                 stack += waiting
             else:
-                self.values[use] = self._step(use, [self.values[arg] for arg in operands(use)])
-        return self.values[root]
+                values[stack.pop()] = self._step(use, [values[arg] for arg in operands(use)])
+        return values[root]
 
     def _step(self, use: Use, args: list[Cells]) -> Cells:
         term, roles = use
@@ -118,10 +132,10 @@ class Evaluation:
 
 
 def _rearrange(term: Rearranged, args: list[Cells]) -> Cells:
-    rows = np.broadcast_shapes(*(arg.centre.shape[-2:] for arg in args))
+    rows = _rows(args)
 
     def take(parts: list[Array]) -> Array:
-        flat = [np.broadcast_to(x, x.shape[:-2] + rows).reshape(-1, *rows) for x in parts]
+        flat = [stretched(x, x.shape[:-2] + rows).reshape(-1, *rows) for x in parts]
         joined, source = flat[0] if len(flat) == 1 else np.concatenate(flat), term.source.ravel()
         unmoved = len(source) == len(joined) and (source == np.arange(len(source))).all()
         return np.asarray(joined if unmoved else joined[source]).reshape(*term.cell, *rows)
@@ -152,17 +166,18 @@ def _entrywise(term: Computed, args: list[Cells]) -> Cells:
 
 
 def _laid_out(term: Computed, roles: Roles, args: list[Cells]) -> Cells:
-    rows = np.broadcast_shapes(*(arg.centre.shape[-2:] for arg in args))
+    rows = _rows(args)
     places = {role: term.axes[k] for k, role in zip(term.varying, roles, strict=True)}
     for role in (QUERY, KEY):
+        if rows[role] == 1:
+            continue
         busy = [k for k, arg in enumerate(args) if arg.centre.shape[role - 2] > 1]
-        spare = [axis for axis, size in enumerate(term.cell) if size == 1 and axis not in places.values()]
+        spare = (axis for axis, size in enumerate(term.cell) if size == 1 and axis not in places.values())
         offered = [places[role]] if role in places else spare
         fitting = [axis for axis in offered if all(axis in term.labels[k] for k in busy)]
-        if busy and not fitting:
+        if not fitting:
             return _row_by_row(term, roles, args, role, [k for k in busy if places.get(role, -1) not in term.labels[k]])
-        if busy:
-            places[role] = fitting[0]
+        places[role] = fitting[0]
 
     placed = []
     for arg, operand, label in zip(args, term.args, term.labels, strict=True):

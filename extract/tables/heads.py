@@ -16,10 +16,32 @@ from starfree.extract.tables.scoring import Region, Scoring
 from starfree.logic import program as p
 from starfree.logic.attention import Window, attend, flat_scores
 
+REMEMBERED_PAIRS = 1 << 18
+
 
 def _scores_every_pair(regions: list[Region]) -> bool:
     """`attend` reads far or single offsets through shifts, and then scores only the keys that come to lie there."""
     return any(r.low <= 1 and r.high >= -1 and (r.low < r.high or len(regions) == 1) for r in regions)
+
+
+class _Remembered:
+    """Scores, with the latest small block kept: the pairs that are asked about next mostly lie within it."""
+
+    def __init__(self, compute: p.Scores) -> None:
+        self.compute = compute
+        self.block: Floats = np.zeros((0, 0))
+        self.rows: dict[int, int] = {}
+        self.columns: dict[int, int] = {}
+
+    def __call__(self, queries: Ints, keys: Ints) -> Floats:
+        if len(queries) * len(keys) > REMEMBERED_PAIRS:
+            return self.compute(queries, keys)
+        asking, asked = queries.tolist(), keys.tolist()
+        if self.rows.keys() >= set(asking) and self.columns.keys() >= set(asked):
+            return self.block.take([self.rows[k] for k in asking], 0).take([self.columns[k] for k in asked], 1)
+        self.block = self.compute(queries, keys)
+        self.rows, self.columns = ({x: k for k, x in enumerate(side)} for side in (asking, asked))
+        return self.block
 
 
 class Head:
@@ -68,7 +90,7 @@ class Head:
                 default = attend(
                     default, default, value, default, windows, self.rightmost, f"{name}, with every key masked"
                 )
-        windows = [Window(r.low, r.high, partial(self._scores, r)) for r in self.visible]
+        windows = [Window(r.low, r.high, _Remembered(partial(self._scores, r))) for r in self.visible]
         if self.hidden and not _scores_every_pair(self.visible):
             # This is `default` again, but it has every pair scored, so that the mask is checked on keys it hides.
             default = p.Attention(query, key, default, default, windows[0].scores, nearest=True, far=0, name=name)

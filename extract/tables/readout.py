@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import random
 from collections.abc import Iterator
 
 import numpy as np
 
-from starfree.base.arrays import Array, Bools, Floats, Ints
+from starfree.automata.alphabet import Alphabet, Word
+from starfree.base.arrays import Array, Bools, Floats, Ints, side_by_side
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.extract.description import Description
@@ -87,45 +89,52 @@ class Readout:
         allowed = self._sets.column(0, np.maximum(rows[:, 0], 1) - 1).centre
         return np.asarray((rows[:, 0] > 0) & ~allowed[np.arange(len(rows)), rows[:, 1]], np.int64)
 
-    def compare(self, program: p.Program, runner: Runner, budget: Budget) -> None:
+    def compare(self, program: p.Program, budget: Budget) -> None:
         """A mismatch is a fault of the lifting, and must never end in a proof."""
-        end = -1 if program.read_last else 0
-        for words in _sample(program, runner):
-            values = trace(program, words, budget)
-            labels = values[program.output][:, end]
-            if words.shape[1] > self.fidelity.horizon:
-                continue
+        end, runner = -1 if program.read_last else 0, self.runner
+        words: list[Word] = []
+        labels, rows = [], []
+        for batch in _sample(program, runner):
+            values = trace(program, batch, budget)
+            words += map(tuple, batch.tolist())
+            labels.append(values[program.output][:, end])
+            if self.about.min_probability is None:
+                rows.append(side_by_side(*(values[arg][:, end] for arg in self.output.args)))
+        lengths = np.array([len(word) for word in words])
+        if not len(asked := np.flatnonzero(lengths <= self.fidelity.horizon)):
+            return
+        theirs = np.array([self._run(words[k], program.alphabet) for k in asked])
+        agree = read_labels(theirs, self.about)[0] == np.concatenate(labels)[asked]
+        if rows:
+            ours = self.scores(self.output.table(np.concatenate(rows)[asked]))
             # On one position onnxruntime multiplies another way, so that only the label need agree.
-            ours = None
-            if self.about.min_probability is None and words.shape[1] + len(program.prefix + program.suffix) > 1:
-                ours = self.scores(
-                    self.output.table(np.column_stack([values[arg][:, end] for arg in self.output.args]))
-                )
-            for k, word in enumerate(map(tuple, words.tolist())):
-                theirs = runner.scores(word)
-                if theirs is None or np.isnan(theirs).any():
-                    raise Undecided(f"{runner.source} gives NaN or does not run on {program.alphabet.show(word)}")
-                if read_labels(theirs[None], self.about)[0][0] != labels[k] or (
-                    ours and not _within(theirs, ours.centre[k], ours.spread[k])
-                ):
-                    cause = f"the lifted program and onnxruntime differ on the word {program.alphabet.show(word)}"
-                    raise Undecided(cause, "Please report this model. Meanwhile, try --max-length.")
+            agree &= _within(theirs, ours) | (lengths[asked] + len(program.prefix + program.suffix) == 1)
+        if not agree.all():
+            word = program.alphabet.show(words[asked[agree.argmin()]])
+            cause = f"the lifted program and onnxruntime differ on the word {word}"
+            raise Undecided(cause, "Please report this model. Meanwhile, try --max-length.")
+
+    def _run(self, word: Word, alphabet: Alphabet) -> Array:
+        scores = self.runner.scores(word)
+        if scores is None or np.isnan(scores).any():
+            raise Undecided(f"{self.runner.source} gives NaN or does not run on {alphabet.show(word)}")
+        return scores
 
 
-def _within(scores: Array, centre: Array, radius: Floats) -> bool:
-    """Equality comes first, for scores that are infinite."""
-    return bool(((scores == centre) | (np.abs(scores - 1.0 * centre) <= radius)).all())
+def _within(scores: Array, bounds: Cells) -> Bools:
+    """By row. Equality comes first, for scores that are infinite."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(((scores == bounds.centre) | (np.abs(scores - 1.0 * bounds.centre) <= bounds.spread)).all(1))
 
 
 def _sample(program: p.Program, runner: Runner) -> Iterator[Ints]:
     """Random words, the longest first since they fill the tables; then every word of one letter or none."""
-    random, letters = np.random.default_rng(0), program.alphabet.size
+    dice, letters = random.Random(0), range(program.alphabet.size)
     longest = math.inf if runner.max_length is None else runner.max_length
-    for length, count in SAMPLES.items():
-        odds = random.dirichlet(np.ones(letters), count)
-        if longest > 1:
-            yield np.array([random.choice(letters, int(min(length, longest)), p=each) for each in odds])
+    for length, count in SAMPLES.items() if longest > 1 else ():
+        odds = ([dice.expovariate(1) for _ in letters] for _ in range(count))
+        yield np.array([dice.choices(letters, each, k=int(min(length, longest))) for each in odds])
     if longest > 0:
-        yield np.arange(letters)[:, None]
+        yield np.array(letters)[:, None]
     if runner.frame:
         yield np.zeros((1, 0), np.int64)

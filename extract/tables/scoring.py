@@ -19,7 +19,7 @@ from starfree.base.errors import Undecided
 from starfree.extract.lift.network import Bias, Contest, Offsets, Shares, Term
 from starfree.extract.lift.positions import offset_kinds
 from starfree.extract.tables.classes import Classes
-from starfree.extract.tables.evaluate import KEY, QUERY, Cells, Evaluation, Use, along, operands
+from starfree.extract.tables.evaluate import KEY, QUERY, Cells, Evaluation, Use, along, operands, stretched
 from starfree.logic.program import Fidelity, Map
 
 MASK_GAP = 20.0  # how far below the others a kind must seem to score to be taken for a mask
@@ -100,7 +100,7 @@ class Scoring:
 
     def split(self, head: int) -> tuple[list[Region], list[Region]]:
         """The regions that the head seems to see, and those that seem hidden from it."""
-        typical = {r.at: self._typical(r.at)[head] for r in self.regions} if len(self.regions) > 1 else {}
+        typical = {at: scores[head] for at, scores in self._typical.items()}
         masked = {at for at, score in typical.items() if score < max(typical.values()) - MASK_GAP}
         return [r for r in self.regions if r.at not in masked], [r for r in self.regions if r.at in masked]
 
@@ -114,8 +114,11 @@ class Scoring:
         self._extremes[head] = lowest, highest
         return highest + gap < lowest
 
-    def _typical(self, offset: int) -> Floats:
-        """Each head's score for a made-up pair, from which to guess what the masks are."""
+    @cached_property
+    def _typical(self) -> dict[int, Floats]:
+        """By offset, each head's score for a made-up pair, from which to guess what the masks are."""
+        if len(self.regions) == 1:
+            return {}
         tops = {
             arg: term.pattern.classes - 1 for term, _ in self.uses if isinstance(term, Offsets) for arg in term.args
         }
@@ -123,9 +126,20 @@ class Scoring:
             [Cells(np.full((1, *t.cell), tops.get(t, t.dtype.kind == "f" and 0.125), t.dtype)) for t, _ in side]
             for side in self.cuts
         ]
-        evaluation = self.evaluation(sides[QUERY], sides[KEY], offset)
+        evaluation = self.evaluation(sides[QUERY], sides[KEY], 0)
         evaluation.fidelity = None
-        return evaluation.value(self.roots[0]).centre.astype(np.float64).ravel()
+        return {
+            at: self._moved(evaluation, at).value(self.roots[0]).centre.astype(np.float64).ravel()
+            for at in dict.fromkeys(region.at for region in self.regions)
+        }
+
+    def _moved(self, evaluation: Evaluation, offset: int) -> Evaluation:
+        """The same evaluation at another offset. It keeps what no mask touches."""
+        evaluation.offset = offset
+        evaluation.values = {
+            use: x for use, x in evaluation.values.items() if use not in self.uses or use in self._unmasked
+        }
+        return evaluation
 
     def scores(self, queries: Ints, keys: Ints, offset: int) -> list[Cells]:
         """For the scores and then each of `contest.softened`: an array by head, query and key."""
@@ -134,13 +148,10 @@ class Scoring:
             self._latest = asked, self.evaluation(self.sides[QUERY][queries], self.sides[KEY][keys], offset), {}
         _, evaluation, known = self._latest
         if offset not in known:
-            evaluation.offset = offset
-            evaluation.values = {
-                use: x for use, x in evaluation.values.items() if use not in self.uses or use in self._unmasked
-            }
+            self._moved(evaluation, offset)
             shape = self.contest.heads, len(queries), len(keys)
             found = [
-                evaluation.value(root).map(lambda x: np.broadcast_to(x.reshape(-1, *x.shape[-2:]), shape))
+                evaluation.value(root).map(lambda x: stretched(x.reshape(-1, *x.shape[-2:]), shape))
                 for root in self.roots
             ]
             for cells in found:

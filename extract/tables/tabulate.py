@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -62,7 +63,16 @@ class Tabulation:
         self.fidelity.shorten(network.horizon - runner.frame, network.horizon_reason)
         self._contests = list(dict.fromkeys(term.contest for term in network.attention))
         self.unmasked: frozenset[int] = frozenset()  # the contests, by number, where a guess at the mask has failed
+        self._compared = False
         self._build()
+
+    def compared(self, budget: Budget) -> Tabulation:
+        """Itself, once its program has given onnxruntime's scores on sample words. No proof may do without that."""
+        while not self._compared:
+            with contextlib.suppress(StartAgain):
+                self.readout.compare(self.program, budget)
+                self._compared = True
+        return self
 
     def unmask(self, contests: Iterable[int]) -> None:
         """Rebuild the program with no guess at the masks of these contests. That is always sound, only slower."""
@@ -230,14 +240,3 @@ def _finite_entries(layer: Layer, term: Attended, taken: Ints, ids: Ints) -> lis
     if not np.isfinite(found.centre).all():  # a one-hot product would spread it: 0 times infinity is NaN
         raise Undecided(f"a value of the {term.contest.node} is infinite on some word")
     return [found]
-
-
-def tabulate(network: Network, runner: Runner, alphabet: Alphabet, budget: Budget) -> Tabulation:
-    """The tabulation, once its program has given onnxruntime's scores on sample words."""
-    tabulation = Tabulation(network, runner, alphabet)
-    while True:
-        try:
-            tabulation.readout.compare(tabulation.program, runner, budget)
-        except StartAgain:
-            continue
-        return tabulation
