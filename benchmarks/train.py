@@ -40,6 +40,12 @@ class Layer(nn.Module):
         x = x + self.out(read.transpose(1, 2).reshape(batch, n, WIDTH))
         return x + self.mlp(self.norms[1](x))
 
+    def lasso(self) -> Tensor:
+        """The sizes of each head's weights and each neuron's, added up. As a penalty it shrinks the spare ones."""
+        reading = self.qkv.weight.view(3 * HEADS, -1).norm(dim=1).sum()
+        writing = self.out.weight.view(WIDTH, HEADS, -1).norm(dim=(0, 2)).sum()
+        return reading + writing + (self.mlp[0].weight.norm(dim=1) + self.mlp[2].weight.norm(dim=0)).sum() / 4
+
 
 class Transformer(nn.Module):
     def __init__(self, tokens: int, layers: int) -> None:
@@ -66,7 +72,7 @@ def sample(delta: np.ndarray, accepts: np.ndarray, rng: np.random.Generator) -> 
     return torch.tensor(np.array(ids).T), torch.tensor(np.array(labels).T)
 
 
-def train(tokens: int, layers: int) -> None:
+def train(tokens: int, layers: int, penalty: float) -> None:
     symbols = NAMED + [f"event_{k:02}" for k in range(tokens - len(NAMED))]
     dfa = starfree.to_dfa(POLICY, alphabet=symbols)
     states = sorted(dfa.states, key=lambda state: state != dfa.initial_state)
@@ -80,7 +86,8 @@ def train(tokens: int, layers: int) -> None:
         ids, labels = sample(delta, accepts, rng)
         optimiser.zero_grad()
         logits = model(ids, float(np.clip(3 * step / STEPS - 1, 0, 1)))
-        nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten()).backward()
+        loss = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+        (loss + penalty * sum(layer.lasso() for layer in model.layers) if penalty else loss).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         schedule.step()
@@ -97,4 +104,4 @@ def train(tokens: int, layers: int) -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     for shape in SHAPES:
-        train(*shape)
+        train(*shape, 0.0)

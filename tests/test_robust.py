@@ -22,7 +22,7 @@ from starfree.extract.tables.tabulate import Tabulation
 from starfree.logic.simulate import simulate
 from starfree.verify.compression import zonotopes
 from starfree.verify.compression.attack import moved
-from starfree.verify.compression.either import Either
+from starfree.verify.compression.perturbed import Perturbed
 
 MODELS = Path(__file__).parent / "data" / "models"
 ABSTAR = MODELS / "uhat_abstar_flip.onnx"
@@ -128,10 +128,10 @@ def test_the_solver_settles_what_zonotopes_leave_open(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["uhat_abstar_flip", "uhat_tomita2_mod2", "conv_threeclass"])
 def test_the_scores_of_perturbed_models_stay_in_their_boxes(name, monkeypatch):
-    monkeypatch.setattr(Either, "_head", Tabulation._head)  # no guesses, so that the program can be run
+    monkeypatch.setattr(Perturbed, "_head", Tabulation._head)  # no guesses, so that the program can be run
     model, epsilon = load_model(MODELS / f"{name}.onnx"), 2e-7
     radii = dict.fromkeys(Graph(plain(model.proto), model.runner).weights, epsilon)
-    either = Either(lift(model.runner, UNLIMITED, radii), model.runner, model.alphabet, UNLIMITED)
+    either = Perturbed(lift(model.runner, UNLIMITED, radii), model.runner, model.alphabet, UNLIMITED)
     words = np.array([word for word in WORDS if len(word) == 4])
     boxes = either.readout.scores(simulate(replace(either.program, output=either.readout.output), words))
     for changed in corners(model, epsilon, 4):

@@ -14,7 +14,7 @@ from starfree.base.arrays import Bools, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic.language import Language
-from starfree.logic.program import NO_LABEL
+from starfree.logic.program import NO_LABEL, Fidelity
 
 Kind = Literal["equiv", "implies", "empty"]
 
@@ -47,6 +47,10 @@ class Claim:
         """The greatest length asked about, or infinity."""
         bounds = [self.max_length, *(language.max_length for language in self.languages)]
         return min((bound for bound in bounds if bound is not None), default=math.inf)
+
+    def fidelity(self) -> Fidelity:
+        """That of the language whose program can be trusted least far."""
+        return min((language.fidelity() for language in self.languages), key=lambda each: each.horizon)
 
     def violated(self, labels: Sequence[Ints]) -> Bools:
         """Which words are counterexamples, given their labels by each of `languages`. Label 1 accepts."""
@@ -97,7 +101,7 @@ class Evidence:
 
     def cover_programs(self, length: float, engine: str) -> None:
         """Record a proof about the languages' programs, which speak for their sources only up to a horizon."""
-        self.cover(min(length, *(language.fidelity().horizon for language in self.claim.languages)), engine)
+        self.cover(min(length, self.claim.fidelity().horizon), engine)
         self.rests_on_programs |= self.prover == engine
 
     def refute(self, word: Word, engine: str) -> bool:
@@ -121,7 +125,7 @@ class Evidence:
                 cause = f"{language.name} gives NaN or does not run on a likely counterexample of {len(word):,} letters"
                 raise Undecided(cause, "Bound the claim with --max-length.")
         self.leads.append(word)
-        weakest = min((language.fidelity() for language in self.claim.languages), key=lambda found: found.horizon)
+        weakest = self.claim.fidelity()
         assert len(word) > weakest.horizon, f"{engine} found a word that does not replay: {word}"
         raise Undecided(weakest.reason)
 

@@ -14,7 +14,7 @@ from starfree.base.budget import Budget
 from starfree.verify.claim import Claim, Evidence
 from starfree.verify.turns import Task, take_turns
 
-EngineName = Literal["auto", "explicit", "sat", "smt", "search", "projection"]
+EngineName = Literal["auto", "explicit", "sat", "smt", "search", "projection", "abstraction"]
 PATIENCE = 8.0  # seconds spent on showing a counterexample to be shortest
 
 
@@ -37,6 +37,8 @@ ENGINES = (
     Entry("explicit", "explicit", "run_deepening", 0.9, 0.4),
     Entry("search", "search.hunt", "run", 0.9, 1.0),
     Entry("projection", "projection", "run_on_several", 1.2, 3.0),
+    Entry("abstraction", "abstraction.engine", "run", 0.8, 4.0),
+    Entry("abstraction", "abstraction.engine", "run_on_several", 1.5, 2.0),
 )
 
 

@@ -74,9 +74,10 @@ def _prove(language: Language, budget: Budget, max_length: int | None, engine: E
         machine, proof = _learn(language, max_length, oracles, budget)
         found.append(Extraction(machine, True, lengths_of(longest), f"learning and {proof.engine}", proof=proof))
 
-    provers: list[EngineName] = ["sat", "projection", "search"] if max_length is not None else ["sat", "projection"]
+    provers: list[EngineName] = ["sat", "projection", "abstraction"]
+    provers += ["search"] if max_length is not None else []
     oracles = [name for name in provers if engine in ("auto", name)]
-    oracles += ["sat"] if engine == "projection" else []  # which finds the words that projection cannot
+    oracles += ["sat"] if engine in ("projection", "abstraction") else []  # which never find a word themselves
     tasks = [Task("explicit", build)] if engine in ("auto", "explicit") else []
     if oracles and not language.alphabet.propositional:
         tasks.append(Task("learning", learn, delay=1.0, share=3.0))

@@ -30,7 +30,7 @@ class Alike:
         ]
         plain = all(term.pattern.classes == 1 for term, _ in scoring.uses if isinstance(term, Offsets))
         first = all(arg not in scoring.uses for use in self.products for arg in operands(use))
-        self.applies = plain and first and bool(self.products) and not scoring.biases and not scoring.sides[KEY].noisy
+        self.applies = plain and first and bool(self.products) and not scoring.biases and not scoring.noisy
         self._latest: tuple[bytes, bytes, Ints] | None = None
 
     def __call__(self, queries: Ints, keys: Ints, budget: Budget) -> Ints:

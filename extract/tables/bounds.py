@@ -106,7 +106,7 @@ def _by_corners(term: Computed, centres: Sequence[Array], radii: Sequence[Floats
     for corner in itertools.product(*choices):
         value = term.kernel(corner)[0]
         step = value.astype(np.float64) - result
-        distance = np.where(result + step == value, np.abs(step), np.nextafter(np.abs(step), np.inf))
+        distance = np.abs(step) * (1 + (result + step != value) * 2.0**-52)  # up, if the subtraction rounded
         found = np.maximum(found, np.where(value == result, 0, distance))
     return found
 

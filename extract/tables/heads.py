@@ -100,7 +100,7 @@ class Head:
 
     def _scores(self, region: Region, queries: Ints, keys: Ints) -> Floats:
         scoring, contest = self.scoring, self.scoring.contest
-        compared = contest.compared_after_softmax or scoring.sides[KEY].noisy  # with every key that there is
+        compared = contest.compared_after_softmax or scoring.noisy  # with every key that there is
         asked = np.arange(len(scoring.sides[KEY])) if compared else keys
         scored = partial(scoring.of_head, self.number, queries, asked)
         rows = {at: scored(at) for at in dict.fromkeys(r.at for r in self.visible)}

@@ -36,7 +36,7 @@ class Region(NamedTuple):
 class Scoring:
     def __init__(self, contest: Contest, fidelity: Fidelity, noisy: bool) -> None:
         assert contest.score
-        self.contest, self.fidelity = contest, fidelity
+        self.contest, self.fidelity, self.noisy = contest, fidelity, noisy
         roles = tuple(KEY if k == contest.key else QUERY for k in contest.score.varying)
         self.roots: list[Use] = [(term, roles) for term in dict.fromkeys([contest.score, *contest.softened])]
         self.uses: dict[Use, None] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +17,7 @@ from starfree.base.errors import StartAgain, Undecided
 from starfree.extract.lift.network import (
     Attended,
     Computed,
+    Contest,
     Fixed,
     Mixed,
     Network,
@@ -51,7 +53,12 @@ class Source:
 
 
 class Tabulation:
-    """A model's `program`, with the numbers behind its values."""
+    """A model's `program`, with the numbers behind its values.
+
+    Subclasses change what is tabulated by overriding `_build`, `_layer`, `_head` and `_values`.
+    """
+
+    boxed_from = math.inf  # the first layer whose classes have radii even where the network is exact
 
     def __init__(self, network: Network, runner: Runner, alphabet: Alphabet) -> None:
         self.network, self.runner, self.alphabet = network, runner, alphabet
@@ -59,7 +66,7 @@ class Tabulation:
             isinstance(t, Computed) and (t.noisy or t.real) or isinstance(t, Fixed) and t.radius or isinstance(t, Mixed)
             for t in network.terms
         )
-        self.fidelity = p.Fidelity(assumptions=[NOISE_ASSUMPTION] * self.noisy)
+        self.fidelity = p.Fidelity(assumptions=[NOISE_ASSUMPTION] * self._has_radii(network.output.depth))
         self.fidelity.shorten(network.horizon - runner.frame, network.horizon_reason)
         self._contests = list(dict.fromkeys(term.contest for term in network.attention))
         self.unmasked: frozenset[int] = frozenset()  # the contests, by number, where a guess at the mask has failed
@@ -82,7 +89,8 @@ class Tabulation:
 
     def _build(self) -> None:
         network, about = self.network, self.runner.description
-        self._scorings = {each: Scoring(each, self.fidelity, self.noisy) for each in self._contests if each.score}
+        blurred = {term.contest for term in network.attention if self._has_radii(term.depth - 1)}
+        self._scorings = {each: Scoring(each, self.fidelity, each in blurred) for each in self._contests if each.score}
         self._alike = {contest: Alike(scoring) for contest, scoring in self._scorings.items()}
         frame = [*about.prefix, *about.suffix]
         self.token_ids = np.array([*about.tokens.values(), *frame, self.runner.token_ids[0]])
@@ -108,6 +116,9 @@ class Tabulation:
             suffix + stand_in * network.after,
             fidelity=self.fidelity,
         )
+
+    def _has_radii(self, depth: int) -> bool:
+        return self.noisy or depth >= self.boxed_from
 
     def _tokens(self, term: Tokens) -> Source:
         return Source(term, [p.Letter()], lambda rows: Cells(term.encode(self.token_ids[rows[:, 0]])))
@@ -140,7 +151,7 @@ class Tabulation:
     def _layer(self, depth: int, sources: list[Source], heads: dict[str, p.Variable]) -> Layer:
         below, terms = self.layers[-1:], self._frontier(depth)
         name = "the output" if depth == self.network.output.depth else f"layer {depth}"
-        classes, read = Classes(name, self.noisy), set(terms_below(terms, through_attention=False))
+        classes, read = Classes(name, self._has_radii(depth)), set(terms_below(terms, through_attention=False))
 
         def evaluate(rows: Ints) -> list[Cells]:
             given = {t: layer.cells(t, rows[:, 0]) for layer in below for t in layer.terms if t in read}
@@ -167,7 +178,7 @@ class Tabulation:
         for number, entry in enumerate(first):
             name = f"layer {term.depth} head {len(heads)}"
             taken, place = np.unique(term.source.ravel()[group == number], return_inverse=True)
-            values = Classes(f"the values of {name}", self.noisy)
+            values = self._values(name, term.depth)
             value = self._part(layer, values, partial(_finite_entries, layer, term, taken))
             head, rightmost, none = int(term.head.flat[entry]), bool(ties.flat[entry]), p.Constant(0)
             if isinstance(term, Mixed):
@@ -187,7 +198,7 @@ class Tabulation:
         def cells(rows: Ints) -> Cells:
             centre, radius = (
                 np.empty((len(rows), len(group)), term.dtype),
-                np.zeros((len(rows), len(group) * self.noisy)),
+                np.zeros((len(rows), len(group) * self._has_radii(term.depth))),
             )
             for ids, (values, where, place) in zip(rows.T, parts, strict=True):
                 found = values.column(0, ids)
@@ -197,6 +208,10 @@ class Tabulation:
             return Cells(centre, radius if radius.any() else None).map(lambda x: x.reshape(len(rows), *term.cell))
 
         return Source(term, variables, cells)
+
+    def _values(self, head: str, depth: int) -> Classes:
+        """What numbers the values that the head of this name may fetch."""
+        return Classes(f"the values of {head}", self._has_radii(depth))
 
     def _head(
         self, term: Attended, scoring: Scoring, number: int, rightmost: bool, value: p.Map, name: str
@@ -220,12 +235,15 @@ class Tabulation:
     def _shorten(self, positions: int, reason: str) -> None:
         self.fidelity.shorten(positions - len(self.program.prefix) - len(self.program.suffix), reason)
 
+    def _keys_tell_values(self, contest: Contest) -> bool:
+        """They must where scores may be too close to call, which equal values make harmless."""
+        picks = any(isinstance(term, Picked) and term.contest is contest for term in self.network.attention)
+        return picks and (self._scorings[contest].noisy or contest.compared_after_softmax)
+
     def _sides(self, scoring: Scoring, layer: Layer) -> list[p.Map]:
         """The query and key variables, which the heads of a contest share."""
         if not scoring.variables:
-            picking = {term.contest for term in self.network.attention if isinstance(term, Picked)}
-            # Where scores may be too close to call, a key must tell its value: equal values make that harmless.
-            whole = scoring.contest in picking and (self.noisy or scoring.contest.compared_after_softmax)
+            whole = self._keys_tell_values(scoring.contest)
 
             def cells(role: int, ids: Ints) -> list[Cells]:
                 found = [layer.cells(term, ids) for term, _ in scoring.cuts[role]]

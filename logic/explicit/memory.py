@@ -83,6 +83,24 @@ class Offers:
         self.group, rank = np.concatenate(group)[query], np.concatenate(ranks)
         first, self.offer = distinct_rows(np.column_stack([distinct_rows(rank.T)[1][key], value]))
         self.rank, self.value = rank[:, key[first]], value[first]
+        if 2 * (int(self.value.max()) + 1) <= len(self.value):  # many offers have one value
+            self._coarsen()
+
+    def _coarsen(self) -> None:
+        """Neighbouring ranks that hold only one value, the same, are one: it does not matter which of them wins."""
+        order = self.rank.argsort(1, kind="stable")
+        rising, value = np.take_along_axis(self.rank, order, 1), self.value[order]
+        steps, changes = rising[:, 1:] > rising[:, :-1], value[:, 1:] != value[:, :-1]
+        mixed, row = np.zeros(rising.shape, bool), np.arange(len(order))[:, None]  # by group and rank
+        at = np.nonzero(changes & ~steps)
+        mixed[at[0], rising[at]] = True
+        steps &= changes | mixed[row, rising[:, 1:]] | mixed[row, rising[:, :-1]]
+        rank = np.zeros_like(self.rank)
+        np.put_along_axis(rank, order[:, 1:], steps.cumsum(1), 1)
+        groups, group = distinct_rows(rank)
+        offers, offer = distinct_rows(np.column_stack([distinct_rows(rank[groups].T)[1], self.value]))
+        self.group, self.offer = group[self.group], offer[self.offer]
+        self.rank, self.value = rank[np.ix_(groups, offers)], self.value[offers]
 
 
 class BestOffers(Offers, RowMemory):

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base import limits
-from starfree.base.arrays import Ints, distinct_rows
+from starfree.base.arrays import Ints, distinct, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
 from starfree.logic import program as p
@@ -53,31 +54,34 @@ def annotate(
 ) -> tuple[Transducer, Ints, list[Ints]]:
     """A transducer that writes the `wanted` variables; with it, each mark's letter and each one's value by mark."""
     wanted = list(wanted)
-    if longest is not None and not (program.prefix or program.suffix):
-        longest = max(longest, 1)  # so that there is an edge
-    machine = all_words(program.alphabet.size, program.prefix, program.suffix, longest)
-    letters, mark = np.unique(machine.mark, return_inverse=True)
-    work = _Annotation(machine.marked(mark), letters, program.alphabet.propositional, wanted)
-    waiting = [variable for variable in work.variables if not isinstance(variable, POINTWISE)]
-    work.settle(budget)
-    for done, variable in enumerate(waiting):
-        name = variable.name or f"step {done + 1} of {len(waiting)}"
-        budget.report(f"building the automaton: {name}, from {work.machine.states:,} states")
-        work.remember(variable, budget)
-        work.settle(budget)
+    work = Annotation(program, wanted, longest).finished(budget)
     return work.machine, work.letters, [work.columns[variable] for variable in wanted]
 
 
-class _Annotation:
+class Annotation:
     """A transducer whose marks stand for a letter and a value of each variable that is still needed."""
 
-    def __init__(self, machine: Transducer, letters: Ints, propositional: bool, wanted: list[p.Variable]) -> None:
-        self.machine, self.letters, self.propositional = machine, letters, propositional
+    def __init__(self, program: p.Program, wanted: list[p.Variable], longest: int | None = None) -> None:
+        if longest is not None and not (program.prefix or program.suffix):
+            longest = max(longest, 1)  # so that there is an edge
+        machine = all_words(program.alphabet.size, program.prefix, program.suffix, longest)
+        self.letters, mark = distinct(machine.mark)
+        self.machine, self.propositional = machine.marked(mark), program.alphabet.propositional
         self.variables = p.in_order(wanted)
         self.pointwise = [variable for variable in self.variables if isinstance(variable, POINTWISE)]
         self.uses = Counter([*wanted, *(arg for variable in self.variables for arg in variable.inputs)])
         self.columns: dict[p.Variable, Ints] = {}
         self.guesses = False
+
+    def finished(self, budget: Budget) -> Self:
+        waiting = [variable for variable in self.variables if not isinstance(variable, POINTWISE)]
+        self.settle(budget)
+        for done, variable in enumerate(waiting):
+            name = variable.name or f"step {done + 1} of {len(waiting)}"
+            budget.report(f"building the automaton: {name}, from {self.machine.states:,} states")
+            self.remember(variable, budget)
+            self.settle(budget)
+        return self
 
     def _store(self, variable: p.Variable, values: Ints) -> None:
         self.columns[variable] = values.astype(np.int32, copy=False)

@@ -10,7 +10,7 @@ the tuples at two positions are related, except through the context. Whatever ho
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ from starfree.base.arrays import Ints, Numbering, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic import program as p
+from starfree.logic.explicit.guesses import Guess
 from starfree.logic.explicit.memory import EMPTY, Offers, Register, attach, memory_of
 from starfree.logic.explicit.program_to_moore import POINTWISE
 from starfree.logic.explicit.transducer import Transducer, all_words
@@ -51,7 +52,7 @@ class Edges:
 
 def applies_to(program: p.Program) -> bool:
     """To hard attention without windows, read at the last position."""
-    stateful = [each for each in program.variables if not isinstance(each, (*POINTWISE, p.Position))]
+    stateful = [each for each in program.variables if not isinstance(each, (*POINTWISE, p.Position, Guess))]
     plain = all(isinstance(each, p.Attention) and each.far is None for each in stateful)
     return plain and bool(stateful) and program.read_last
 
@@ -65,11 +66,11 @@ def possible_labels(program: p.Program, context: Moore, budget: Budget) -> Itera
     uses = Counter([program.output, *(arg for each in program.variables for arg in each.inputs)])
     waiting = [each for each in program.variables if isinstance(each, POINTWISE)]
 
-    def ready(columns: set[p.Variable]) -> list[p.Variable]:
-        """The position-wise variables that follow from `columns`, which they join."""
+    def ready(columns: set[p.Variable], reading: Collection[p.Variable] = ()) -> list[p.Variable]:
+        """The position-wise variables that follow from `columns`, which they join; or only those `reading` some."""
         found: list[p.Variable] = []
         for each in waiting:
-            if columns.issuperset(each.inputs):
+            if columns.issuperset(each.inputs) and (not reading or any(arg in reading for arg in each.inputs)):
                 columns.add(each)
                 found.append(each)
         waiting[:] = [each for each in waiting if each not in columns]
@@ -87,13 +88,21 @@ def possible_labels(program: p.Program, context: Moore, budget: Budget) -> Itera
         part.columns = {each: values for each, values in part.columns.items() if uses[each]}
         return part.distinct()
 
-    edges = computed(edges, ready(set(edges.columns)))
+    guesses = [each for each in program.variables if isinstance(each, Guess)]
     while True:
+        edges = computed(edges, ready(set(edges.columns)))
+        for guess in [each for each in guesses if set(edges.columns).issuperset(each.inputs)]:
+            place, value = guess.branch(edges.columns[guess.query], edges.columns[guess.key], budget)
+            edges = edges[place]
+            edges.columns[guess] = value
+            guesses.remove(guess)
+            uses.subtract(guess.inputs)
         layer = [head for head in heads if set(edges.columns).issuperset(head.inputs)]
         layer = [head for head in layer if head.backwards == layer[0].backwards]
         heads = [head for head in heads if head not in layer]
         uses.subtract(arg for head in layer for arg in head.inputs)
-        variables = ready({*edges.columns, *layer})
+        # What follows from the next classes waits until they are all there, so that its table is filled at once.
+        variables = ready({*edges.columns, *layer}, layer if heads else ())
         parts, held = [], 0
         for part in _Layer(layer, edges, machine, budget).picks():
             part = computed(part, variables)

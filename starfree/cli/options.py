@@ -74,7 +74,9 @@ READING: list[Decorator] = [
 ]
 max_length = click.option("--max-length", type=int, metavar="N", help="Only words of up to N letters.")
 engine = click.option(
-    "--engine", type=click.Choice(["auto", "explicit", "sat", "smt", "search", "projection"]), default="auto"
+    "--engine",
+    type=click.Choice(["auto", "explicit", "sat", "smt", "search", "projection", "abstraction"]),
+    default="auto",
 )
 on = click.option("--on", metavar="LANGUAGE", help="Only the words of this language.")
 report = click.option("--report", metavar="FILE.html", help="Write a self-contained page for a reader.")

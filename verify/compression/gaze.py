@@ -19,7 +19,7 @@ from starfree.extract.tables.tabulate import Tabulation
 from starfree.logic import program as p
 from starfree.logic.explicit.program_to_moore import annotate
 from starfree.logic.simulate import trace
-from starfree.verify.compression.robust import run_of
+from starfree.verify.context import run_of
 
 MOST_SYMBOLS = 16  # in a rule
 

@@ -7,11 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from starfree.automata.alphabet import Word
-from starfree.automata.moore import Moore
-from starfree.base.arrays import Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, Undecided
 from starfree.extract.edit.graph import Graph
@@ -19,13 +15,12 @@ from starfree.extract.lift.network import Fixed, Network
 from starfree.extract.lift.walk import NotLifted, lift
 from starfree.extract.model import Model
 from starfree.extract.runner import Runner
-from starfree.logic import program as p
-from starfree.logic.attention import flat_scores
+from starfree.logic.explicit.guesses import words_that_may_end_in_one
 from starfree.verify.claim import Claim
 from starfree.verify.compression.attack import Attack
-from starfree.verify.compression.either import Either, words_that_may_end_in_one
 from starfree.verify.compression.judge import sample_words
-from starfree.verify.extraction import extract_exactly
+from starfree.verify.compression.perturbed import Perturbed
+from starfree.verify.context import Context, context_of
 from starfree.verify.turns import persist
 
 LEADS = 8
@@ -47,30 +42,22 @@ class Robustness:
     not_proved: float | None = None  # after a search: the least epsilon at which the proof failed
 
 
-def run_of(machine: Moore, frame: int) -> p.Variable:
-    """The machine's state after the letters so far. It stays where it is on the prefix and the suffix."""
-    still = np.repeat(np.arange(machine.states)[:, None], frame + 1, 1)
-    return p.Run(p.Letter(), np.hstack([machine.delta, still]))
-
-
 class Prover:
     """`claim` has the model as its operand, and `graph` is that model's."""
 
     def __init__(self, model: Model, graph: Graph, claim: Claim) -> None:
         self.model, self.graph, self.claim = model, graph, claim
-        self._machines: list[Moore] = []
+        self._context: Context | None = None
         self._runner = Runner(graph.proto, model.description, model.name)
 
     def prove(self, epsilon: float, budget: Budget) -> Robustness:
         found = Robustness(epsilon)
         try:
             budget.report(f"bounding every change of at most {epsilon:g}")
-            self._machines = self._machines or [
-                extract_exactly(each, budget, self.claim.max_length).machine for each in self.claim.languages
-            ]
+            context = self._context = self._context or self._unchanged(budget)
             network = self._lift(epsilon, budget)
-            either = Either(network, self._runner, self.model.alphabet, budget)
-            words = persist(lambda budget: words_that_may_end_in_one(self._doubt(either), LEADS, budget), budget)
+            either = Perturbed(network, self._runner, self.model.alphabet, budget)
+            words = persist(lambda budget: words_that_may_end_in_one(either.doubt(context), LEADS, budget), budget)
         except Undecided as obstacle:
             return replace(found, obstacle=obstacle)
         found.leads = [word for word in words if len(word) <= self.claim.longest]
@@ -83,6 +70,11 @@ class Prover:
             found.obstacle = Undecided(either.fidelity.reason, "Bound the claim with --max-length.")
         return found
 
+    def _unchanged(self, budget: Budget) -> Context:
+        """For the claim that a changed model labels words as this one does."""
+        same = replace(self.claim, kind="equiv", operands=(self.model, self.model))
+        return context_of(same, self.model.tabulation(budget).readout.label_count, budget)
+
     def _lift(self, epsilon: float, budget: Budget) -> Network:
         self.model.program(budget)  # which has been compared with onnxruntime, as a program with guesses cannot be
         try:
@@ -92,21 +84,6 @@ class Prover:
         if sum(isinstance(term, Fixed) and term.radius > 0 for term in network.terms) < len(self.graph.weights):
             raise Undecided("changes to some weights cannot be followed")
         return network
-
-    def _doubt(self, either: Either) -> p.Program:
-        """Its output, at the last position, is 1 if the word is asked about and may get another label than it has."""
-        none, label, machines = p.Constant(0), either.label, self._machines
-        if not either.program.read_last:
-            label = p.Attention(none, none, label, none, flat_scores, nearest=False)
-        is_letter = p.Map((p.Letter(),), p.Table(1, lambda rows: 1 * (rows[:, 0] < self.model.alphabet.size)))
-        asked = p.Since(p.Constant(1), is_letter) if self.claim.shortest else p.Constant(1)
-
-        def doubtful(rows: Ints) -> Ints:
-            own, *domain = (machine.labels[states] for machine, states in zip(machines, rows.T[2:], strict=True))
-            return np.asarray(rows[:, 1] * np.all([rows[:, 0] != own + 1, *(each == 1 for each in domain)], 0))
-
-        args = (label, asked, *(run_of(machine, self.model.runner.frame) for machine in machines))
-        return replace(either.program, output=p.Map(args, p.Table(len(args), doubtful)), read_last=True)
 
     def settle(self, epsilon: float, budget: Budget) -> Robustness:
         """A quick attack, then the proof, then a longer attack on the words that the proof left open."""

@@ -21,10 +21,9 @@ def run(evidence: Evidence, budget: Budget) -> None:
         evidence.cover_programs(prover.covered, NAME)
         if evidence.settled:
             return
-        if any(evidence.covered >= language.fidelity().horizon for language in evidence.claim.languages):
+        if evidence.covered >= evidence.claim.fidelity().horizon:
             break
         if evidence.counterexample is not None:
             prover.longest = len(evidence.counterexample) - 1
     if not evidence.settled:
-        fidelities = [language.fidelity() for language in evidence.claim.languages]
-        raise Undecided(min(fidelities, key=lambda found: found.horizon).reason)
+        raise Undecided(evidence.claim.fidelity().reason)

@@ -1,0 +1,1 @@
+"""Programs over boxes of activations, which stand for many runs at once."""

@@ -1,0 +1,144 @@
+"""One program for all runs whose numbers lie in boxes, with the choices that might flip going either way.
+
+Each class is a box of activations, and each score an interval. A key can win exactly if it wins with its own
+score at the top of its interval and the others at the bottom. So a query guesses one value to favour in this way,
+and an ordinary head does the rest. Every run within the boxes follows one sequence of guesses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from starfree.base.arrays import Bools, Floats, Ints, distinct
+from starfree.base.errors import Undecided
+from starfree.extract.lift.network import Attended, Contest
+from starfree.extract.tables.evaluate import Cells
+from starfree.extract.tables.heads import Head
+from starfree.extract.tables.layer import in_batches
+from starfree.extract.tables.readout import certain_labels
+from starfree.extract.tables.scoring import Region, Scoring
+from starfree.extract.tables.tabulate import Tabulation
+from starfree.extract.tables.unused import is_ignored_at
+from starfree.logic import program as p
+from starfree.logic.attention import flat_scores
+from starfree.logic.explicit.guesses import Guess
+from starfree.verify.context import Context, run_of
+
+NOBODY = -1  # is favoured
+IN_DOUBT = 0  # in place of a label; the labels follow from 1 on
+
+
+class _EitherHead(Head):
+    """Its queries are numbers of `asked`, which holds pairs of a query and the value that it favours.
+
+    Its keys are numbers of rows of `offers`, which are pairs of a key and a value.
+    """
+
+    def __init__(self, scoring: Scoring, number: int, rightmost: bool, **options: Any) -> None:
+        self.offers: p.Table = p.Table(2, lambda rows: len(self.offers.rows) + np.arange(len(rows)))
+        super().__init__(scoring, number, rightmost, values_of=lambda keys: self.offers.rows[keys, 1], **options)
+        if self.recency:
+            raise Undecided(f"{self.name} breaks ties by a bias, for which changed weights have no bound here")
+        self.asked: list[tuple[int, int]] = []
+        self._blur = self.scoring.contest.resolution
+
+    def _intervals(self, queries: Ints, keys: Ints, region: Region) -> tuple[Floats, Floats]:
+        keys, column = distinct(self.offers.rows[keys, 0])
+        cells = self.scoring.of_head(self.number, queries, keys, region.at)[0].map(lambda x: x[:, column])
+        radius = cells.spread + 2 * self._blur * (cells.spread > 0)
+        return cells.centre - radius, cells.centre + radius
+
+    def options(self, queries: Ints, keys: Ints) -> list[Ints]:
+        """Favouring a value changes nothing unless one of its intervals reaches up to that of another value."""
+        found: list[Ints] = []
+        values = np.tile(self.values_of(keys), len(self.visible))
+        ends = [self._intervals(queries, keys, region) for region in self.visible]
+        for query, low, high in zip(queries.tolist(), *map(np.hstack, zip(*ends, strict=True)), strict=True):
+            order = np.argsort(low)
+            rising, changes = low[order], np.append(0, np.cumsum(np.diff(values[order]) != 0))
+            first, last = np.searchsorted(rising, low, "left"), np.searchsorted(rising, high, "right") - 1
+            favoured = [NOBODY, *np.unique(values[(high > low) & (changes[first] != changes[last])]).tolist()]
+            found.append(len(self.asked) + np.arange(len(favoured)))
+            self.asked += [(query, value) for value in favoured]
+        return found
+
+    def _scores(self, region: Region, queries: Ints, keys: Ints) -> Floats:
+        classes, favoured = np.array([self.asked[k] for k in queries]).T
+        classes, row = np.unique(classes, return_inverse=True)
+        super()._scores(region, classes, np.unique(self.offers.rows[keys, 0]))  # for its checks of the mask
+        low, high = self._intervals(classes, keys, region)
+        return np.where(favoured[:, None] == self.values_of(keys), high[row], low[row])
+
+    def _check_order(self, visible: list[Cells], keys: Ints) -> None:
+        """Only exact scores are left to worry about: a softmax may make near ones equal."""
+        if self._blur:
+            exact = np.hstack([np.where(cells.spread > 0, np.nan, cells.centre) for cells in visible])
+            with np.errstate(invalid="ignore"):
+                gaps = np.diff(np.sort(exact.astype(np.float64), 1), axis=1)
+            if ((gaps > 0) & (gaps <= self._blur)).any():
+                raise Undecided(f"two scores of {self.name} are so close that its choice is not certain")
+
+
+def may_break(context: Context) -> Bools:
+    """By state of the context and value of `Either.label`."""
+    return np.column_stack([context.violating.any(1), context.violating])[context.machine.labels]
+
+
+class Either(Tabulation):
+    """`label` is 1 more than the label that the whole box of scores gives, or else `IN_DOUBT`."""
+
+    label: p.Variable
+
+    def _build(self) -> None:
+        super()._build()
+        if self.runner.description.min_probability is None:
+            args = self.layers[-1].variable.args
+            self.label = p.Map(args, p.Table(len(args), self._labeller()))
+        else:  # which raises `Undecided` where it is in doubt
+            self.label = p.Map((self.readout.label,), p.Table(1, lambda rows: rows[:, 0] + 1))
+
+    def _labeller(self) -> Callable[[Ints], Ints]:
+        def labels(rows: Ints) -> Ints:
+            scores = self.layers[-1].evaluate(rows)[0].map(lambda x: x.reshape(len(rows), -1))
+            if not np.isfinite(scores.centre + scores.spread).all():
+                raise Undecided("the bounds on the output are not finite")
+            found = certain_labels(scores, self.runner.description)[0]
+            return np.where(found == p.NO_LABEL, IN_DOUBT, found + 1)
+
+        return in_batches(labels)
+
+    def _head(
+        self, term: Attended, scoring: Scoring, number: int, rightmost: bool, value: p.Map, name: str
+    ) -> p.Variable:
+        if not self._guesses(term.contest):
+            return super()._head(term, scoring, number, rightmost, value, name)
+        query, key = self._sides(scoring, self.layers[-1])
+
+        def overcome() -> None:
+            raise Undecided(f"the mask of {name} may be overcome")
+
+        head = _EitherHead(scoring, number, rightmost, guess=True, retract=overcome, shorten=self._shorten)
+        offer = p.Map((key, value), head.offers)
+        ignored = head.blind_end is not None and is_ignored_at(self.network, term, head.blind_end)
+        return head.variable(Guess(query, offer, head.options), offer, value, ignored, name)
+
+    def _guesses(self, contest: Contest) -> bool:
+        """Counts are read off a machine without guesses."""
+        return self._scorings[contest].noisy and not self.network.counts
+
+    def _keys_tell_values(self, contest: Contest) -> bool:
+        return not self._guesses(contest) and super()._keys_tell_values(contest)
+
+    def doubt(self, context: Context) -> p.Program:
+        """Its output, at the last position, is 1 if the word may get a label that breaks the claim."""
+        none, label = p.Constant(0), self.label
+        if not self.program.read_last:
+            label = p.Attention(none, none, label, none, flat_scores, nearest=False)
+        breaks = may_break(context).astype(int)
+        table = p.Table(2, lambda rows: breaks[rows[:, 0], rows[:, 1]])
+        output = p.Map((run_of(context.machine, self.runner.frame), label), table)
+        return replace(self.program, output=output, read_last=True)
