@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from functools import cached_property
 
 import numpy as np
-import onnx
 
 from starfree.base.arrays import Array, Floats, Ints
-from starfree.extract.batch_rules import Unbatchable, Vectoriser
+from starfree.extract.batch_rules import Unbatchable, Vectoriser, varying_nodes
+from starfree.extract.prefixes.plan import Plan
+from starfree.extract.prefixes.stages import Stages
 from starfree.extract.read import count_weights
 from starfree.extract.runner import Runner, read_labels
 from starfree.extract.session import RuntimeFault, Session, Tracer, as_executed
 from starfree.logic.program import NO_LABEL
 
-WORTH_IT = 64  # building the graph for one length costs about as much as running this many words singly
 LONGEST = 128  # past this length, or this many weights, arithmetic outweighs the cost of a call
 WEIGHTS = 2_000_000
 BATCH_BYTES = 32 << 20  # all the tensors of one run together, of which few are alive at once
@@ -27,28 +28,37 @@ ASSUMPTION = (
     "words were run in batches, by a graph that keeps them apart; this assumes that onnxruntime rounds a word in a "
     "batch as it does alone, to within the margin (samples were compared, and close calls were run again alone)"
 )
+SHARING = ASSUMPTION.replace("apart;", "apart but for their common prefixes, which were shown causal;")
 
 
 class Batch:
     """The vectorised graph for words of one length. Raises `Unbatchable` or `RuntimeFault`."""
 
+    assumption = ASSUMPTION
+    worth_it = 64  # building the graph costs about as much as running this many words without it
+
     def __init__(self, runner: Runner, tracer: Tracer, length: int) -> None:
-        self.runner, tokens = runner, runner.inputs[0]
+        self.runner, self.length = runner, length
         samples = np.random.default_rng(length).integers(len(runner.token_ids), size=(SPOT_CHECKS, length))
         ids = runner.framed(samples)
-        trace = tracer.run(runner.feed(ids[:1]))
-        built = Vectoriser(tracer.model, trace, tokens.name)
-        self.output = built.repeated(runner.output)
-        kind = onnx.helper.np_dtype_to_tensor_dtype(tokens.dtype)
-        source = onnx.helper.make_tensor_value_info(tokens.name, kind, None)
-        result = onnx.ValueInfoProto(name=self.output)
-        graph = onnx.helper.make_graph(built.nodes, "batch", [source], [result], built.initializers)
-        version = max(4, tracer.model.ir_version)  # before that, every initializer had to be an input
-        opsets = [onnx.helper.make_opsetid("", built.opset), onnx.helper.make_opsetid("com.microsoft", 1)]
-        model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=version)
+        built, output, cost = self._build(tracer, tracer.run(runner.feed(ids[:1])))
+        self.inputs = [each.name for each in built.inputs]
+        self.outputs = [built.repeated(output), *self._watched()]
+        model = built.finish(self.outputs)
         self.session, self.bytes = Session(model), 3 * model.ByteSize() + 4096 * len(built.nodes)
-        self.rows = max(1, BATCH_BYTES // (sum(trace[name].nbytes for name in built.stacked) + built.copied_bytes))
-        self._compare(ids, exactly=built.jumps and runner.output not in built.noisy)
+        self.rows = max(1, int(BATCH_BYTES // cost))
+        self._compare(ids, exactly=built.jumps and output not in built.noisy)
+
+    def _build(self, tracer: Tracer, trace: dict[str, Array]) -> tuple[Vectoriser, str, float]:
+        """The graph, its output, and the bytes that it computes for a word."""
+        built, tokens = Vectoriser(tracer.model, trace), self.runner.inputs[0].name
+        built.begin(tokens)
+        for node in varying_nodes(tracer.model, tokens):
+            built.add(node)
+        return built, self.runner.output, built.bytes_per_word()
+
+    def _watched(self) -> list[str]:
+        return []
 
     def _compare(self, ids: Ints, exactly: bool) -> None:
         together, alone = self._run(ids), np.stack([self.runner.run(row[None]) for row in ids])
@@ -57,55 +67,112 @@ class Batch:
             raise Unbatchable("a batch rounds differently")
 
     def _run(self, ids: Ints) -> Array:
-        tokens = self.runner.inputs[0]
-        return self.session.run([self.output], {tokens.name: tokens.stacked(self.runner.padded(ids))})[0]
+        tokens = self.runner.inputs[0].stacked(self.runner.padded(ids))
+        return self.session.run(self.outputs, {self.inputs[0]: tokens})[0]
 
     def scores(self, words: Ints) -> Array:
         ids = self.runner.framed(words)
         return self.runner.read(self._run(ids), ids)
 
 
+class SharedBatch(Batch):
+    """A batch in which neighbouring words share the work on their common prefix. A failed guard is `Unbatchable`."""
+
+    assumption = SHARING
+    worth_it = 1000
+
+    @staticmethod
+    def suits(words: Ints) -> bool:
+        """Whether most words differ from the one before only in their last two letters."""
+        return words.shape[1] >= 4 and 2 * np.count_nonzero(_starts(words[:256, :-2])) <= len(words[:256])
+
+    def _build(self, tracer: Tracer, trace: dict[str, Array]) -> tuple[Vectoriser, str, float]:
+        runner, tokens, letters = self.runner, self.runner.inputs[0], len(self.runner.token_ids)
+        plan = Plan(tracer.model, trace, tokens.name, tokens.axes.index("n"), runner.output)
+        # Letters after each stage. A third stage pays only where the first would have more rows than the last.
+        after = [5, 2] if self.length > max(6, 2 + 2 * letters**2) else [2]
+        self.ends = [*(len(runner.description.prefix) + self.length - count for count in after), plan.positions]
+        built = Stages(plan, self.ends)
+        self.checks = built.checks
+        cost = sum(each / letters**count for each, count in zip(built.costs, [*after, 0], strict=True))
+        if cost > 0.7 * sum(trace[name].nbytes for name in plan.varying):
+            raise Unbatchable("too little of the work is shared")
+        return built, built.output, cost
+
+    def _watched(self) -> list[str]:
+        return [name for name, _ in self.checks]
+
+    def _run(self, ids: Ints) -> Array:
+        ids, feed, parents = self.runner.padded(ids), [], None
+        new = np.zeros(len(ids), bool)
+        for start, stop in itertools.pairwise([0, *self.ends]):
+            new = new | _starts(ids[:, start:stop]) if stop < ids.shape[1] else np.ones(len(ids), bool)
+            feed.append(self.runner.inputs[0].stacked(ids[new, start:stop]))
+            feed += [] if parents is None else [parents[new]]
+            parents = np.cumsum(new, dtype=np.int64) - 1
+        output, *watched = self.session.run(self.outputs, dict(zip(self.inputs, feed, strict=True)))
+        if not all(holds(value) for (_, holds), value in zip(self.checks, watched, strict=True)):
+            raise Unbatchable("a prefix may depend on what follows it")
+        return output
+
+
+def _starts(rows: Ints) -> Array:
+    """Which rows differ from the one before."""
+    return np.concatenate([[True], (rows[1:] != rows[:-1]).any(1)])
+
+
 class Batches:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.assumption: str | None = None  # set once a label has come from a batch
-        self._asked: Counter[int] = Counter()
-        self._graphs: dict[int, Batch | None] = {}
+        self._asked: Counter[tuple[type[Batch], int]] = Counter()
+        self._graphs: dict[tuple[type[Batch], int], Batch | None] = {}
 
     def label_with_margins(self, words: Ints) -> tuple[Ints, Floats]:
         labels, margins = np.full(len(words), NO_LABEL), np.zeros(len(words))
         alone, about = np.ones(len(words), bool), self.runner.description
-        if batch := self._graph(*words.shape):
-            for at in range(0, len(words), batch.rows):
-                part = slice(at, at + batch.rows)
-                try:
-                    scores = batch.scores(words[part])
-                except RuntimeFault:
-                    continue  # one word that cannot run takes the whole batch with it
+        at, batch = 0, self._graph(words)
+        while batch and at < len(words):
+            part = slice(at, at + batch.rows)
+            try:
+                scores = batch.scores(words[part])
+            except Unbatchable:
+                self._graphs[SharedBatch, batch.length] = None
+                batch = self._graph(words[at:])
+                continue
+            except RuntimeFault:
+                pass  # one word that cannot run takes the whole batch with it
+            else:
                 labels[part], margins[part] = read_labels(scores, about)
                 size = np.abs(np.where(np.isfinite(scores), scores, 0)).max(1).astype(np.float64)
                 alone[part] = (margins[part] <= CLOSE * np.maximum(size, 1)) | (labels[part] == NO_LABEL)
-                self.assumption = ASSUMPTION
+                self.assumption = SHARING if self.assumption == SHARING else batch.assumption
+            at = part.stop
         found = {k: row for k in np.flatnonzero(alone) if (row := self.runner.scores(words[k].tolist())) is not None}
         labels[alone], margins[alone] = NO_LABEL, 0
         if found:
             labels[list(found)], margins[list(found)] = read_labels(np.stack(list(found.values())), about)
         return labels, margins
 
-    def _graph(self, count: int, length: int) -> Batch | None:
-        """The graph for a length is built once enough words have been asked for to pay for it."""
-        if count < 2 or not 0 < length <= LONGEST:
+    def _graph(self, words: Ints) -> Batch | None:
+        if len(words) < 2 or not 0 < words.shape[1] <= LONGEST:
             return None
-        self._asked[length] += count
-        if length not in self._graphs and self._asked[length] >= WORTH_IT and self._tracer:
+        shared = self._built(SharedBatch, *words.shape) if SharedBatch.suits(words) else None
+        return shared or self._built(Batch, *words.shape)
+
+    def _built(self, kind: type[Batch], count: int, length: int) -> Batch | None:
+        """A graph for a length is built once enough words have been asked for to pay for it."""
+        key = kind, length
+        self._asked[key] += count
+        if key not in self._graphs and self._asked[key] >= kind.worth_it and self._tracer:
             if sum(batch.bytes for batch in self._graphs.values() if batch) > KEPT_BYTES:
                 self._graphs.clear()
                 self._asked.clear()
             try:
-                self._graphs[length] = Batch(self.runner, self._tracer, length)
+                self._graphs[key] = kind(self.runner, self._tracer, length)
             except (Unbatchable, RuntimeFault, ValueError):  # the last: an attribute that is out of range
-                self._graphs[length] = None
-        return self._graphs.get(length)
+                self._graphs[key] = None
+        return self._graphs.get(key)
 
     @cached_property
     def _tracer(self) -> Tracer | None:

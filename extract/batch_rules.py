@@ -27,9 +27,12 @@ ELEMENTWISE = """Abs Add And Atan BiasGelu BitShift BitwiseAnd BitwiseNot Bitwis
     Sign Sin Softplus Softsign Sqrt Sub Sum Swish Tanh ThresholdedRelu Where Xor"""
 REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare"""
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+RECURRENT = ("RNN", "GRU", "LSTM")
 DEFAULT_AXIS = {"ArgMax": 0, "ArgMin": 0, "Split": 0, "QuantizeLinear": 1, "DequantizeLinear": 1}
 DEFAULT_AXIS |= dict.fromkeys(["TopK", "OneHot", "LayerNormalization", "RMSNormalization", "LpNormalization"], -1)
 DEFAULT_AXIS |= dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax", "SimplifiedLayerNormalization"], -1)
+SPREAD = 4096  # entries to which a constant may be broadcast in advance
 
 # Operators that can turn a difference in the last bit into a large one.
 JUMPS = frozenset(
@@ -42,32 +45,57 @@ class Unbatchable(Exception):
     """No rule shows that a node treats each word of a batch as it treats one alone."""
 
 
-class Vectoriser(Emitter):
-    """`trace` holds every tensor of a run on one word. `tokens` names the input that differs between words."""
+def varying_nodes(model: onnx.ModelProto, tokens: str) -> list[Node]:
+    """The nodes whose results depend on the input `tokens`, in order. Each has a rule."""
+    varying, found = {tokens}, []
+    for node in nodes_in_order(model.graph):
+        if node.op_type in RANDOM:
+            raise Unbatchable(node_name(node))
+        if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(reads(node)):
+            if node.op_type not in RULES or node.domain not in ("", "ai.onnx", "com.microsoft"):
+                raise Unbatchable(node_name(node))
+            varying.update(filter(None, node.output))
+            found.append(node)
+    return found
 
-    def __init__(self, model: onnx.ModelProto, trace: Mapping[str, Array], tokens: str) -> None:
+
+class Vectoriser(Emitter):
+    """Writes the graph for many words, node by node. `trace` holds every tensor of a run on one word."""
+
+    def __init__(self, model: onnx.ModelProto, trace: Mapping[str, Array]) -> None:
         super().__init__(model)
-        self.trace = trace
-        self.stacked = {tokens: tokens}  # each tensor that depends on the tokens: its name with the new axis
+        self.trace = dict(trace)
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.stacked: dict[str, str] = {}  # each tensor that depends on the tokens: its name with the new axis
         self.jumps = False  # whether any operator in JUMPS reads such a tensor
         self.copied_bytes = 0  # of constants that are repeated for each word
         self._fixed: dict[str, str] = {}
         self.weights = {tensor.name for tensor in model.graph.initializer}
         self.noisy: set[str] = set()  # tensors whose last bits may depend on the word's place in the batch
-        self._rows = self.op("Gather", self.op("Shape", tokens), self.constant([0]))
-        for node in nodes_in_order(model.graph):
-            self._add(node)
+        self._version = max(4, model.ir_version)  # before that, every initializer had to be an input
+        self._rows = ""
 
-    def _add(self, node: Node) -> None:
-        if node.op_type in RANDOM:
+    def begin(self, tokens: str) -> None:
+        """Make this tensor an input that differs between words. The nodes that follow have as many words as it."""
+        kind = onnx.helper.np_dtype_to_tensor_dtype(self.trace[tokens].dtype)
+        self.inputs.append(onnx.helper.make_tensor_value_info(tokens, kind, None))
+        self.stacked[tokens] = tokens
+        self._rows = self.op("Gather", self.op("Shape", tokens), self.constant([0]))
+
+    def add(self, node: Node) -> None:
+        if not all(self.trace[name].size for name in node.output if name):
             raise Unbatchable(node_name(node))
-        if node.op_type in ("Shape", "Size") or not any(name in self.stacked for name in reads(node)):
-            return
-        rule = RULES.get(node.op_type) if node.domain in ("", "ai.onnx", "com.microsoft") else None
-        if rule is None or not all(self.trace[name].size for name in node.output if name):
-            raise Unbatchable(node_name(node))
-        self.stacked |= {old: new for old, new in zip(node.output, rule(self, node), strict=False) if old}
+        self.stacked |= {old: new for old, new in zip(node.output, RULES[node.op_type](self, node), strict=False) if old}
         self._track_rounding(node)
+
+    def bytes_per_word(self) -> int:
+        return sum(self.trace[name].nbytes for name in self.stacked) + self.copied_bytes
+
+    def finish(self, outputs: list[str]) -> onnx.ModelProto:
+        results = [onnx.ValueInfoProto(name=name) for name in outputs]
+        graph = onnx.helper.make_graph(self.nodes, "batch", self.inputs, results, self.initializers)
+        opsets = [onnx.helper.make_opsetid("", self.opset), onnx.helper.make_opsetid("com.microsoft", 1)]
+        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=self._version)
 
     def _track_rounding(self, node: Node) -> None:
         """Some kernels round by an element's address. That must not reach a tie or a rounding boundary."""
@@ -132,6 +160,18 @@ class Vectoriser(Emitter):
 
 def _elementwise(v: Vectoriser, node: Node) -> list[str]:
     return v.like(node, [v.operand(name, v.rank(node.output[0])) for name in node.input])
+
+
+def _arithmetic(v: Vectoriser, node: Node) -> list[str]:
+    """The kernel pays for each stretch that it broadcasts over, so a bias is written out for all of a word's rows."""
+    shape = v.shape(node.output[0])
+
+    def spread(name: str) -> str:
+        if name in v.stacked or v.trace[name].size == 1 or math.prod(shape) > SPREAD:
+            return v.operand(name, len(shape))
+        return v.constant(np.broadcast_to(v.trace[name], shape), None)
+
+    return v.like(node, map(spread, node.input))
 
 
 def _trailing(v: Vectoriser, node: Node) -> list[str]:
@@ -343,24 +383,25 @@ def _recurrent(v: Vectoriser, node: Node) -> list[str]:
         order = [2, 0, 1, 3] if v.rank(old) == 4 else [1, 0, 2]
         return v.split(v.op("Transpose", name, perm=order), v.shape(old))
 
-    inputs = ["", *v.fixed(node, 1)]
-    for k in (0, 5, 6):
-        if k < len(inputs) and node.input[k]:
-            inputs[k] = inside(node.input[k])
+    def given(k: int, name: str) -> str:
+        return inside(name) if k in (0, 5, 6) else "" if v.value(node, k) is None else v.operand(name)
+
+    inputs = [name and given(k, name) for k, name in enumerate(node.input)]
     return [old and outside(name, old) for name, old in zip(v.like(node, inputs), node.output, strict=True)]
 
 
 RULES: dict[str, Callable[[Vectoriser, Node], list[str]]] = {
     **dict.fromkeys(ELEMENTWISE.split(), _elementwise),
+    **dict.fromkeys(["Add", "Sub", "Mul", "Div", "Where"], _arithmetic),
     **dict.fromkeys(REDUCTIONS.split(), _reduce),
     **dict.fromkeys(DEFAULT_AXIS, _along_axis),
     **dict.fromkeys(["Clip", "Trilu"], _trailing),
-    **dict.fromkeys(["Reshape", "Flatten", "Squeeze", "Unsqueeze"], _reshape),
+    **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(["Concat", "GatherElements", "ScatterElements"], _aligned),
     **dict.fromkeys(["MatMul", "FusedMatMul"], _matmul),
     **dict.fromkeys(["Conv", "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"], _per_sample),
     **dict.fromkeys(["BatchNormalization", "InstanceNormalization", "Attention"], _per_sample),
-    **dict.fromkeys(["RNN", "GRU", "LSTM"], _recurrent),
+    **dict.fromkeys(RECURRENT, _recurrent),
     "CumSum": _cumsum,
     "DequantizeLinear": _dequantise,
     "DynamicQuantizeLinear": _quantise_dynamically,
