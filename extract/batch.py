@@ -89,8 +89,8 @@ class SharedBatch(Batch):
     def _build(self, tracer: Tracer, trace: dict[str, Array]) -> tuple[Vectoriser, str, float]:
         runner, tokens, letters = self.runner, self.runner.inputs[0], len(self.runner.token_ids)
         plan = Plan(tracer.model, trace, tokens.name, tokens.axes.index("n"), runner.output)
-        # Letters after each stage. A third stage pays only where the first would have more rows than the last.
-        after = [5, 2] if self.length > max(6, 2 + 2 * letters**2) else [2]
+        # Letters after each stage. A third stage pays only where the first would have over one row for each word.
+        after = [5, 2] if self.length > max(6, 2 + letters**2) else [2]
         self.ends = [*(len(runner.description.prefix) + self.length - count for count in after), plan.positions]
         built = Stages(plan, self.ends)
         self.checks = built.checks
