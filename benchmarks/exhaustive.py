@@ -1,22 +1,21 @@
-"""Words per second of the exhaustive check, beside onnxruntime's own batches on the same file."""
+"""Words per second of the exhaustive check, with and without shared prefixes, beside onnxruntime's own batches."""
 
 from __future__ import annotations
 
 import argparse
 import math
+import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
-from starfree.automata.moore import Moore
-from starfree.base.budget import UNLIMITED
+import starfree
 from starfree.base.errors import StarfreeError
+from starfree.extract.batch import SharedBatch
 from starfree.extract.model import Model, load_model
 from starfree.extract.session import RuntimeFault, Session
-from starfree.logic.language import Automaton
-from starfree.verify.claim import Claim, Evidence
-from starfree.verify.search import exhaustive
 
 MODELS = Path(__file__).parent.parent / "tests" / "data" / "models"
 
@@ -37,35 +36,45 @@ def runtime_rate(model: Model, length: int, batch: int, optimised: bool = False)
     return runs * batch / (time.process_time() - start)
 
 
-def our_rate(model: Model, length: int) -> float:
-    """The whole check of a claim that is true, from length 0, with the building of its graphs."""
-    everything = Moore(model.alphabet.symbols, np.zeros((1, model.alphabet.size), int), np.ones(1, int))
-    evidence = Evidence(Claim("implies", (model, Automaton("all", everything)), max_length=length))
-    start = time.process_time()
-    exhaustive.run(evidence, UNLIMITED)
-    count: int = sum(model.alphabet.size**k for k in range(evidence.claim.shortest, length + 1))
+def our_rate(path: Path, letters: int, length: int) -> float:
+    """A claim that is true, as `verify --engine search --max-length` decides it: with loading, building and hunting."""
+    keys, start = accepting(path), time.process_time()
+    verdict = starfree.verify_implies(path, "ltl:true", max_length=length, engine="search", timeout=3600, overrides=keys)
+    assert verdict.verdict == "holds", verdict
+    count: int = sum(letters**k for k in range(length + 1))
     return count / (time.process_time() - start)
+
+
+def accepting(path: Path) -> dict[str, object]:
+    """`implies` takes a model that accepts or rejects, so one with several classes is asked about its first."""
+    about = load_model(path).description
+    return {"accept": 0} if about.accept is about.threshold is about.min_probability is None else {}
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, default=[MODELS], help="described ONNX files, or folders")
-    parser.add_argument("--words", type=int, default=150_000, help="about how many words of the greatest length")
+    parser.add_argument("--words", type=int, default=300_000, help="about how many words of the greatest length")
     args = parser.parse_args(argv)
-    print("| Model | Length | starfree | onnxruntime, singly | batched | batched and optimised | starfree / best |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Model | Length | starfree | without sharing | gain | onnxruntime, singly | batched | starfree / batched |")
+    print("|---|---:|---:|---:|---:|---:|---:|---:|")
     for path in (file for each in args.models for file in (sorted(each.glob("*.onnx")) if each.is_dir() else [each])):
         try:
             model = load_model(path)
-            length = min(round(math.log(args.words, max(2, model.alphabet.size))), model.max_length or 64)
-            ours = our_rate(model, length)
+            letters = model.alphabet.size
+            length = min(round(math.log(args.words, max(2, letters))), model.max_length or 64)
+            our_rate(path, letters, 2)  # for the imports
+            ours = our_rate(path, letters, length)
+            with mock.patch.object(SharedBatch, "worth_it", math.inf):
+                apart = our_rate(path, letters, length)
         except StarfreeError as error:
-            print(f"| {path.stem} | skipped: {error.cause} | | | | | |")
+            print(f"{path.stem} is left out: {error.cause}", file=sys.stderr)
             continue
-        theirs = [runtime_rate(model, length, 1)]
-        theirs += [max(runtime_rate(model, length, batch, fast) for batch in (64, 512, 4096)) for fast in (False, True)]
-        rates = " | ".join(f"{rate:,.0f}" if rate else "-" for rate in (ours, *theirs))
-        print(f"| {path.stem} | {length} | {rates} | {ours / max(theirs):.2f} |")
+        singly = runtime_rate(model, length, 1)
+        batched = max(runtime_rate(model, length, batch, fast) for batch in (64, 512, 4096) for fast in (False, True))
+        theirs = f"{batched:,.0f} | {ours / batched:.2f}" if batched else "- | -"
+        row = f"{path.stem} | {length} | {ours:,.0f} | {apart:,.0f} | {ours / apart:.1f} | {singly:,.0f} | {theirs}"
+        print(f"| {row} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -25,16 +25,15 @@ SPOT_CHECKS = 12
 CLOSE = 1e-3  # a margin below this share of the scores' size is not trusted to a batch
 
 ASSUMPTION = (
-    "words were run in batches, by a graph that keeps them apart; this assumes that onnxruntime rounds a word in a "
-    "batch as it does alone, to within the margin (samples were compared, and close calls were run again alone)"
+    "words were run in batches, by a graph that keeps them apart and shares only prefixes shown to be causal; this "
+    "assumes that onnxruntime rounds a word in a batch as it does alone, to within the margin (samples were compared, "
+    "and close calls were run again alone)"
 )
-SHARING = ASSUMPTION.replace("apart;", "apart but for their common prefixes, which were shown causal;")
 
 
 class Batch:
     """The vectorised graph for words of one length. Raises `Unbatchable` or `RuntimeFault`."""
 
-    assumption = ASSUMPTION
     worth_it = 64  # building the graph costs about as much as running this many words without it
 
     def __init__(self, runner: Runner, tracer: Tracer, length: int) -> None:
@@ -78,7 +77,6 @@ class Batch:
 class SharedBatch(Batch):
     """A batch in which neighbouring words share the work on their common prefix. A failed guard is `Unbatchable`."""
 
-    assumption = SHARING
     worth_it = 1000
 
     @staticmethod
@@ -125,6 +123,7 @@ class Batches:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.assumption: str | None = None  # set once a label has come from a batch
+        self.shared = 0  # words that were run with their prefixes shared
         self._asked: Counter[tuple[type[Batch], int]] = Counter()
         self._graphs: dict[tuple[type[Batch], int], Batch | None] = {}
 
@@ -146,7 +145,8 @@ class Batches:
                 labels[part], margins[part] = read_labels(scores, about)
                 size = np.abs(np.where(np.isfinite(scores), scores, 0)).max(1).astype(np.float64)
                 alone[part] = (margins[part] <= CLOSE * np.maximum(size, 1)) | (labels[part] == NO_LABEL)
-                self.assumption = SHARING if self.assumption == SHARING else batch.assumption
+                self.assumption = ASSUMPTION
+                self.shared += len(scores) if isinstance(batch, SharedBatch) else 0
             at = part.stop
         found = {k: row for k in np.flatnonzero(alone) if (row := self.runner.scores(words[k].tolist())) is not None}
         labels[alone], margins[alone] = NO_LABEL, 0

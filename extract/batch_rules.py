@@ -320,9 +320,13 @@ def _quantise_dynamically(v: Vectoriser, node: Node) -> list[str]:
     high = v.op("Max", v.reduce("ReduceMax", values, [1]), zero)
     scale = v.op("Where", v.op("Equal", low, high), one, v.op("Div", v.op("Sub", high, low), top))
     offset = v.op("Round", v.op("Clip", v.op("Neg", v.op("Div", low, scale)), zero, top))
-    levels = v.op("Clip", v.op("Add", v.op("Round", v.op("Div", values, scale)), offset), zero, top)
-    levels, offset = (v.op("Cast", name, to=onnx.TensorProto.UINT8) for name in (levels, offset))
-    return [v.split(levels, shape), v.split(scale, ()), v.split(offset, ())]
+    scales, offsets = v.split(scale, ()), v.split(v.op("Cast", offset, to=onnx.TensorProto.UINT8), ())
+    if v.opset >= 13:
+        levels = v.op("QuantizeLinear", values, scales, offsets, axis=0)
+    else:  # which has no scale for each row
+        levels = v.op("Clip", v.op("Add", v.op("Round", v.op("Div", values, scale)), offset), zero, top)
+        levels = v.op("Cast", levels, to=onnx.TensorProto.UINT8)
+    return [v.split(levels, shape), scales, offsets]
 
 
 def _dequantise(v: Vectoriser, node: Node) -> list[str]:
@@ -342,7 +346,7 @@ def _matmul_integer(v: Vectoriser, node: Node) -> list[str]:
         raise Unbatchable(node_name(node))
     if offset not in v.stacked:
         return _trailing(v, node)
-    rest, ones = [v.operand(b), "", *v.fixed(node, 3)], v.constant(np.ones((1, v.shape(b)[0])), v.trace[a].dtype)
+    rest, ones = [v.operand(b), "", *v.fixed(node, 3)], v.constant(np.ones(v.shape(a)), v.trace[a].dtype)
     offset = v.op("Cast", v.operand(offset, v.rank(a)), to=onnx.TensorProto.INT32)
     return [v.op("Sub", *v.like(node, [v.repeated(a), *rest]), v.op("Mul", offset, *v.like(node, [ones, *rest])))]
 

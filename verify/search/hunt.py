@@ -28,7 +28,7 @@ from starfree.verify.claim import Evidence
 from starfree.verify.search.families import Families, Family, Pump, pumped, pumps
 from starfree.verify.search.guide import Guide
 from starfree.verify.search.learned import learn_by_testing
-from starfree.verify.search.queries import LETTERS, Oracle, is_model, machine_of, refute
+from starfree.verify.search.queries import ENGINE, LETTERS, Oracle, is_model, machine_of, refute
 from starfree.verify.search.shrink import shrink
 
 PUMPS = 600  # tried systematically
@@ -36,6 +36,8 @@ SHORT = 32  # up to this length, words are tried in batches
 LONG = 256  # past this length few words can be afforded, and pumps get most of them
 ELITE = 6  # words kept for climbing, in each range of lengths and for each combination of labels
 GENERATION = 24  # words in one step of the climb
+WINDOW = 48  # letters in each word of the search for motifs: one length, so that one batch serves them all
+MOTIF_LETTERS = 1 << 20  # searched ahead of other tactics. They hold each motif of 12 letters out of 3, or 19 out of 2
 LEARNED_STATES = 64
 SLOWEST = 4.0  # seconds for one word, during which the budget cannot be checked
 
@@ -65,6 +67,8 @@ def run(evidence: Evidence, budget: Budget) -> None:
         raise Undecided("there are no letters to hunt with", "Give --alphabet.")
     hunt = _Hunt(evidence, budget)
     while evidence.counterexample is None and not evidence.settled:
+        if hunt.overtaken():
+            return
         hunt.step()
     with contextlib.suppress(OutOfTime):
         hunt.improve()
@@ -92,6 +96,7 @@ class _Hunt:
         self.pumps = list(dict.fromkeys(itertools.islice(pumps(len(self.pool), self.guides), PUMPS)))
         self.leads: list[list[int]] = []
         self.learned = False
+        self.began = time.monotonic()
 
         longest = int(min(self.claim.longest, limits.SEARCH_LENGTH))
         highs = sorted({min(1 << k, longest) for k in range(3, longest.bit_length() + 4)} - {0})
@@ -102,6 +107,9 @@ class _Hunt:
             self.arms.append(_Arm(self._pump, lengths, 24 if lengths.high > LONG else 2))
             self.arms.append(_Arm(self._climb, lengths, 2))
             self.arms += [_Arm(self._sampler(family), lengths, 1) for family in families]
+        self.motif_letters = 0
+        self.motifs = _Arm(self._motifs, next((each for each in self.ranges if each.high >= WINDOW), _Range(1, 0)), 96)
+        self.arms += [self.motifs] if longest >= WINDOW else []
 
     def step(self) -> None:
         if len(self.leads) < len(self.evidence.leads):
@@ -118,6 +126,14 @@ class _Hunt:
             arm.spent += max(time.thread_time() - before, 1e-4)
         else:
             raise Undecided("the hunt has no more lengths to try", "Try another engine.")
+
+    def overtaken(self) -> bool:
+        """Whether the exhaustive check is well on its way through a bounded claim, and so has more use for the time."""
+        left = self.claim.longest - self.evidence.covered
+        if self.evidence.prover != ENGINE or left > 4 or self.claim.on or self.claim.alphabet.size < 2:
+            return False
+        times = self.claim.alphabet.size**left  # as many words in all as it has tried, while sharing its time
+        return bool(times <= 16 and (times - 1) * (time.monotonic() - self.began + 1) < self.budget.remaining)
 
     def improve(self) -> None:
         """Shrink the counterexample, and look briefly for a shorter one of another kind."""
@@ -177,6 +193,16 @@ class _Hunt:
             return self._try([family(length) for _ in range(count)], lengths)
 
         return sample
+
+    def _motifs(self, lengths: _Range) -> None:
+        """A motif that no margin leads to is found only by trying them all, which is cheapest in full batches."""
+        low, high = self._bounds(lengths)
+        length = min(max(low, WINDOW), high)
+        count = min(self.oracle.rows(length), 1000)
+        self._try([self.families.factors(length) for _ in range(count)], lengths)
+        self.motif_letters += count * (length - min(16, length // 2))
+        if self.motif_letters > MOTIF_LETTERS and self.motifs in self.arms:
+            self.arms.remove(self.motifs)
 
     def _walk(self, length: int) -> list[int]:
         return self.random.choice(self.guides).walk(length) if self.guides else self.families.uniform(length)
