@@ -39,7 +39,9 @@ def runtime_rate(model: Model, length: int, batch: int, optimised: bool = False)
 def our_rate(path: Path, letters: int, length: int) -> float:
     """A claim that is true, as `verify --engine search --max-length` decides it: with loading, building and hunting."""
     keys, start = accepting(path), time.process_time()
-    verdict = starfree.verify_implies(path, "ltl:true", max_length=length, engine="search", timeout=3600, overrides=keys)
+    verdict = starfree.verify_implies(
+        path, "ltl:true", max_length=length, engine="search", timeout=3600, overrides=keys
+    )
     assert verdict.verdict == "holds", verdict
     count: int = sum(letters**k for k in range(length + 1))
     return count / (time.process_time() - start)

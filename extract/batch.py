@@ -19,8 +19,9 @@ from starfree.logic.program import NO_LABEL
 
 LONGEST = 128  # past this length, or this many weights, arithmetic outweighs the cost of a call
 WEIGHTS = 2_000_000
-BATCH_BYTES = 32 << 20  # all the tensors of one run together, of which few are alive at once
+BATCH_BYTES = 64 << 20  # all the tensors of one run together, of which few are alive at once
 KEPT_BYTES = 256 << 20  # the graphs of all lengths
+SHARED_COST = 0.7  # the most of a word's own bytes that may be left to compute, for sharing to pay
 SPOT_CHECKS = 12
 CLOSE = 1e-3  # a margin below this share of the scores' size is not trusted to a batch
 
@@ -93,7 +94,7 @@ class SharedBatch(Batch):
         built = Stages(plan, self.ends)
         self.checks = built.checks
         cost = sum(each / letters**count for each, count in zip(built.costs, [*after, 0], strict=True))
-        if cost > 0.7 * sum(trace[name].nbytes for name in plan.varying):
+        if cost > SHARED_COST * sum(trace[name].nbytes for name in plan.varying):
             raise Unbatchable("too little of the work is shared")
         return built, built.output, cost
 
@@ -134,7 +135,7 @@ class Batches:
         while batch and at < len(words):
             part = slice(at, at + batch.rows)
             try:
-                scores = batch.scores(words[part])
+                scores = np.asfortranarray(batch.scores(words[part]))  # numpy is slow along short rows
             except Unbatchable:
                 self._graphs[SharedBatch, batch.length] = None
                 batch = self._graph(words[at:])

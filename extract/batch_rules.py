@@ -85,7 +85,9 @@ class Vectoriser(Emitter):
     def add(self, node: Node) -> None:
         if not all(self.trace[name].size for name in node.output if name):
             raise Unbatchable(node_name(node))
-        self.stacked |= {old: new for old, new in zip(node.output, RULES[node.op_type](self, node), strict=False) if old}
+        self.stacked |= {
+            old: new for old, new in zip(node.output, RULES[node.op_type](self, node), strict=False) if old
+        }
         self._track_rounding(node)
 
     def bytes_per_word(self) -> int:

@@ -96,6 +96,18 @@ def test_propositions():
     assert len(evidence.counterexample) == 3
 
 
+def test_the_hunt_finds_a_motif_that_nothing_leads_to():
+    hunt.run(evidence := Evidence(Claim("empty", (Function(lambda word: "cabbcacba" in word, "abc"),))), Budget.of(120))
+    assert evidence.counterexample == (2, 0, 1, 1, 2, 0, 2, 1, 0)
+
+
+def test_the_hunt_leaves_the_end_of_a_bounded_claim_to_the_exhaustive_check():
+    evidence = Evidence(Claim("empty", (box := Function(lambda word: False),), None, 12))
+    evidence.cover(9, "search")
+    hunt.run(evidence, UNLIMITED)
+    assert not box.seen
+
+
 @pytest.mark.parametrize("fault", ["b{3}a{600}", "(ab){60}b", "a{9}b{20,}a{9}"])
 def test_the_hunt_finds_and_shrinks(fault):
     found = hunted("empty", (Function(lambda word: bool(re.search(fault, word))),))

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
 from starfree.base.arrays import Array
 from starfree.extract.batch_rules import DEFAULT_AXIS, ELEMENTWISE, RECURRENT, REDUCTIONS, RESHAPES, Node
 from starfree.extract.graph import attributes
@@ -15,7 +13,7 @@ Trace = Mapping[str, Array]
 Axes = dict[int, int]  # from an input's axes to the output's
 
 BROADCASTS = frozenset([*ELEMENTWISE.split(), "Clip"])
-PLAIN_ATTENTION = {"is_causal", "scale", "q_num_heads", "kv_num_heads", "qk_matmul_output_mode", "softmax_precision"}
+PLAIN_ATTENTION = {"is_causal", "scale", "q_num_heads", "kv_num_heads", "qk_matmul_output_mode"}
 
 
 def parallel_axes(node: Node, trace: Trace, opset: int) -> list[Axes]:
@@ -122,14 +120,15 @@ def _candidates(node: Node, trace: Trace, opset: int) -> list[Axes]:
         axes = trace[node.input[1]].ravel().tolist() if any(node.input[1:]) else given.get("axes")
         return [but(axes or range(rank))]
     if op == "Attention":
-        known = {key for key, value in given.items() if value} <= PLAIN_ATTENTION
+        known = all(key in PLAIN_ATTENTION or (key, value) == ("softcap", 0) for key, value in given.items())
         if not known or (given.get("is_causal") and any(node.input[3:])):
             return []
-        mask = {len(mask) - 2: rank - 2 for mask in shapes[3:4] if np.prod(mask[-2:-1]) > 1}
+        mask = {len(mask) - 2: rank - 2 for mask in shapes[3:4] if math.prod(mask[-2:-1]) > 1}
         return [{rank - 2: rank - 2}, {}, {}, mask][: len(shapes)]
     if op not in DEFAULT_AXIS:
         return []
-    at = given.get("axis", 1 if op in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13 else DEFAULT_AXIS[op])
+    flattens = op.endswith("max") and opset < 13
+    at = given.get("axis", 1 if flattens else DEFAULT_AXIS[op])
     if op == "OneHot":
         return [{axis: axis + (axis >= at % len(result)) for axis in range(rank)}]
     if op.endswith("Linear"):
@@ -137,4 +136,4 @@ def _candidates(node: Node, trace: Trace, opset: int) -> list[Axes]:
     if op.endswith("Normalization") and op != "LpNormalization":
         leading = but(range(at % rank, rank))
         return [leading, *({a: to for a, to in broadcast(each).items() if to in leading} for each in shapes[1:])]
-    return [but(range(at % rank, rank) if op.endswith("max") and not op.startswith("Arg") and opset < 13 else [at])]
+    return [but(range(at % rank, rank) if flattens else [at])]

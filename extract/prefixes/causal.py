@@ -19,6 +19,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -27,6 +28,8 @@ from starfree.extract.batch_rules import Unbatchable
 from starfree.extract.graph import attributes, node_name
 from starfree.extract.prefixes.axes import product_terms
 from starfree.extract.prefixes.plan import Plan, Step
+
+Check = tuple[str, Callable[[Array], bool]]  # a tensor, and what must be true of it, given for many words at once
 
 LIMITS = [2.0**k for k in (40, 20, 12, 10, 8, 6, 5, 4, 3, 2)]  # on the size of queries and keys: the first that will do
 GAP = 1024  # exp(-GAP) is 0 even in float64
@@ -47,9 +50,9 @@ class Guards:
     """The conditions under which `plan` may be run in stages that end at `ends`. Raises `Unbatchable`."""
 
     def __init__(self, plan: Plan, ends: list[int]) -> None:
-        self.limits: dict[str, float] = {}  # on the size of a tensor's entries
-        self.weights: list[tuple[str, int]] = []  # tensors that must be 0 at the later positions of an axis
-        self.indices: list[str] = []  # tensors that must hold no later position
+        self._limits: dict[str, float] = {}  # on the size of a tensor's entries
+        self._weights: list[tuple[str, int]] = []  # tensors that must be 0 at the later positions of an axis
+        self._indices: list[str] = []  # tensors that must hold no later position
         self._plan, self._trace = plan, plan.trace
         self._stage = np.searchsorted(ends, np.arange(plan.positions), "right")
         self._open: dict[str, int] = {}
@@ -60,7 +63,16 @@ class Guards:
         if not self._open.keys().isdisjoint(plan.kept):
             raise Unbatchable("a tensor that is kept depends on later positions")
 
+    def checks(self, stop: int) -> list[Check]:
+        """For the stage that ends at `stop`."""
+        found: list[Check] = [(name, partial(_within, -limit, limit)) for name, limit in self._limits.items()]
+        if stop < self._plan.positions:
+            found += [(name, partial(_zero_from, stop, axis)) for name, axis in self._weights]
+            found += [(name, partial(_within, 0, stop - 1)) for name in self._indices]
+        return found
+
     def _follow(self, step: Step) -> bool:
+        """Record whether the step's result is open. False if it may be wrong in any other way."""
         node, plan, whole = step.node, self._plan, self._plan.read_whole(step)
         opened = {k: self._open[name] for k, name in enumerate(node.input) if name in self._open}
         opened |= {k: plan.rows[name] for k, name in enumerate(node.input) if name in whole and step.cut[k] is None}
@@ -85,7 +97,7 @@ class Guards:
         return np.asarray(key > row)
 
     def _limit(self, names: tuple[str, ...], limit: float) -> None:
-        self.limits |= {name: min(limit, self.limits.get(name, limit)) for name in names}
+        self._limits |= {name: min(limit, self._limits.get(name, limit)) for name in names}
 
     def _masks(self, step: Step, axis: int, opened: set[int]) -> bool:
         """Rule 1."""
@@ -104,9 +116,9 @@ class Guards:
         if node.op_type in ("MatMul", "Einsum") and (terms := product_terms(node, trace)):
             if len(varying) < 2 or not self._open.keys().isdisjoint(varying):
                 return None
-            sizes = [dict(zip(term, trace[name].shape, strict=True)) for term, name in zip(terms, varying, strict=False)]
-            summed = {*terms[0], *terms[1]} - {*terms[2]}
-            return _products(varying, math.prod(max(each.get(k, 1) for each in sizes) for k in summed), result)
+            shapes = trace[varying[0]].shape + trace[varying[1]].shape
+            sizes = dict(sorted(zip(terms[0] + terms[1], shapes, strict=True)))  # the larger, where one broadcasts
+            return _products(varying, math.prod(sizes[letter] for letter in sizes.keys() - {*terms[2]}), result)
         source, apply = self._scores.get(varying[0]), MONOTONE.get(node.op_type)
         if not source or not apply or len(varying) > 1 or (node.op_type == "Div" and node.input[1] in varying):
             return None
@@ -139,13 +151,13 @@ class Guards:
         if k > 1 or len(node.input) < 2 or (other := node.input[1 - k]) not in plan.varying:
             return False
         if node.op_type in ("Gather", "GatherElements"):
-            self.indices.append(other)
+            self._indices.append(other)
             return k == 0 and axis == attributes(node).get("axis", 0) % len(shape)
         terms = product_terms(node, self._trace)
         if not terms or name in self._open or self._trace[name].itemsize < 4 or terms[k][axis] in terms[2]:
             return False
         keys = terms[1 - k].find(terms[k][axis])
-        self.weights.append((other, keys))
+        self._weights.append((other, keys))
         self._limit((name,), LIMITS[0])
         return keys >= 0 and self._trace[other].shape[keys] == plan.positions
 
@@ -169,3 +181,12 @@ class Guards:
 def _products(factors: list[str], terms: float, like: Array) -> Scores:
     """Sums of so many products. Doubling the bound allows for their rounding."""
     return Scores(tuple(factors), lambda limit: [np.full_like(like, sign * terms * limit**2) for sign in (-2, 2)])
+
+
+def _within(low: float, high: float, values: Array) -> bool:
+    """False if any is NaN."""
+    return bool(low <= float(values.min()) and float(values.max()) <= high)
+
+
+def _zero_from(start: int, axis: int, weights: Array) -> bool:
+    return not np.moveaxis(weights, axis + 1, 0)[start:].any()

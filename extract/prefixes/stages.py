@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
 import onnx
@@ -16,7 +15,7 @@ import onnx
 from starfree.base.arrays import Array
 from starfree.extract.batch_rules import RECURRENT, REDUCTIONS, Node, Vectoriser
 from starfree.extract.graph import attributes
-from starfree.extract.prefixes.causal import Guards
+from starfree.extract.prefixes.causal import Check, Guards
 from starfree.extract.prefixes.plan import Plan, Step
 
 
@@ -35,7 +34,7 @@ class Stages(Vectoriser):
         guards = Guards(plan, ends)
         super().__init__(plan.model, plan.trace)
         self.plan = plan
-        self.checks: list[tuple[str, Callable[[Array], object]]] = []  # an output, and what must be true of it
+        self.checks: list[Check] = []  # on the graph's further outputs
         self.costs: list[int] = []  # bytes for each prefix of each stage
         self._passed: dict[str | tuple[Step, int], str] = {}  # to the next stage: kept rows, and recurrent states
         for self._start, self._stop in itertools.pairwise([0, *ends]):
@@ -49,7 +48,8 @@ class Stages(Vectoriser):
         self._wholes: dict[str, str] = {}
         self.begin(self._declare(plan.tokens))
         if self._start:
-            self.inputs.append(onnx.helper.make_tensor_value_info(parents := self.fresh(), onnx.TensorProto.INT64, None))
+            parents = self.fresh()
+            self.inputs.append(onnx.helper.make_tensor_value_info(parents, onnx.TensorProto.INT64, None))
             self._passed = {key: self._inherit(name, parents) for key, name in self._passed.items()}
         for step in plan.steps if stop == plan.positions else plan.early:
             self._take(step)
@@ -57,16 +57,8 @@ class Stages(Vectoriser):
             self._so_far(name)
         self.costs.append(self.bytes_per_word() - sum(self.costs))
 
-        def check(name: str, holds: Callable[[Array], object]) -> None:
+        for name, holds in guards.checks(stop):
             self.checks.append((self.op("Identity", self.stacked[self._own[name]]), holds))
-
-        for name, limit in guards.limits.items():
-            check(name, lambda values, limit=limit: -limit <= values.min() and values.max() <= limit)
-        if stop < plan.positions:
-            for name, axis in guards.weights:
-                check(name, lambda weights, axis=axis: not _part(weights, axis + 1, stop, None).any())
-            for name in guards.indices:
-                check(name, lambda indices: indices.min() >= 0 and indices.max() < stop)
 
     def _named(self, value: Array) -> str:
         self.trace[name := self.fresh()] = value
@@ -138,8 +130,8 @@ class Stages(Vectoriser):
             node.input[3:4] = [self._named(np.tri(self._stop, keys, dtype=bool)[self._start :])]
             next(each for each in node.attribute if each.name == "is_causal").i = 0
         elif op in RECURRENT:
-            state = np.zeros((1, self.shape(node.input[0])[1], self.shape(node.input[2])[-1]), self.trace[node.input[0]].dtype)
-            for k in (1, 2) if op == "LSTM" else (1,):
+            state = np.zeros((1, 1, self.shape(node.input[2])[-1]), self.trace[node.input[0]].dtype)
+            for k in (1, 2) if op == "LSTM" else (1,):  # output k is the last state, and input k + 4 the first
                 node.input.extend([""] * (k + 5 - len(node.input)))
                 node.output.extend([""] * (k + 1 - len(node.output)))
                 node.input[k + 4] = self._passed.get((step, k), node.input[k + 4])

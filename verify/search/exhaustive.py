@@ -62,7 +62,8 @@ class Words:
                 stack.append((prefixes[step:], states[step:]))
             targets = self.delta[states[:step]]
             row, letter = np.nonzero(self._from_each_state(length - prefixes.shape[1] - 1)[targets])
-            stack.append((np.column_stack([prefixes[row], letter]), targets[row, letter]))
+            longer = np.vstack([prefixes.T.take(row, 1), letter]).T  # stored by position, which is how they are read
+            stack.append((longer, targets[row, letter]))
 
 
 def run(evidence: Evidence, budget: Budget) -> None:

@@ -8,6 +8,8 @@ from random import Random
 
 from starfree.verify.search.guide import Guide
 
+OVERLAP = 16  # letters that consecutive windows share, so that no shorter motif falls between two
+
 Family = Callable[[int], list[int]]
 Pump = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 
@@ -94,7 +96,7 @@ class Families:
         """The next window of the de Bruijn sequences: in turn, every short motif occurs."""
         word = self._overlap[: length // 2]
         word += itertools.islice(self._factors, length - len(word))
-        self._overlap = word[-min(16, max(1, length // 2)) :]
+        self._overlap = word[-min(OVERLAP, max(1, length // 2)) :]
         return word
 
     def resized(self, word: Sequence[int], length: int) -> list[int]:

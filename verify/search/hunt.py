@@ -25,7 +25,7 @@ from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, OutOfTime, Undecided
 from starfree.logic.program import NO_LABEL
 from starfree.verify.claim import Evidence
-from starfree.verify.search.families import Families, Family, Pump, pumped, pumps
+from starfree.verify.search.families import OVERLAP, Families, Family, Pump, pumped, pumps
 from starfree.verify.search.guide import Guide
 from starfree.verify.search.learned import learn_by_testing
 from starfree.verify.search.queries import ENGINE, LETTERS, Oracle, is_model, machine_of, refute
@@ -108,8 +108,7 @@ class _Hunt:
             self.arms.append(_Arm(self._climb, lengths, 2))
             self.arms += [_Arm(self._sampler(family), lengths, 1) for family in families]
         self.motif_letters = 0
-        self.motifs = _Arm(self._motifs, next((each for each in self.ranges if each.high >= WINDOW), _Range(1, 0)), 96)
-        self.arms += [self.motifs] if longest >= WINDOW else []
+        self.arms += [_Arm(self._motifs, each, 96) for each in self.ranges if each.low <= WINDOW <= each.high]
 
     def step(self) -> None:
         if len(self.leads) < len(self.evidence.leads):
@@ -200,9 +199,9 @@ class _Hunt:
         length = min(max(low, WINDOW), high)
         count = min(self.oracle.rows(length), 1000)
         self._try([self.families.factors(length) for _ in range(count)], lengths)
-        self.motif_letters += count * (length - min(16, length // 2))
-        if self.motif_letters > MOTIF_LETTERS and self.motifs in self.arms:
-            self.arms.remove(self.motifs)
+        self.motif_letters += count * (length - OVERLAP)
+        if self.motif_letters > MOTIF_LETTERS:
+            self.arms = [arm for arm in self.arms if arm.tactic != self._motifs]
 
     def _walk(self, length: int) -> list[int]:
         return self.random.choice(self.guides).walk(length) if self.guides else self.families.uniform(length)
