@@ -83,7 +83,7 @@ class SharedBatch(Batch):
     @staticmethod
     def suits(words: Ints) -> bool:
         """Whether most words differ from the one before only in their last two letters."""
-        return words.shape[1] >= 4 and 2 * np.count_nonzero(_starts(words[:256, :-2])) <= len(words[:256])
+        return words.shape[1] >= 4 and bool(_starts(words[:256, :-2]).mean() <= 0.5)
 
     def _build(self, tracer: Tracer, trace: dict[str, Array]) -> tuple[Vectoriser, str, float]:
         runner, tokens, letters = self.runner, self.runner.inputs[0], len(self.runner.token_ids)

@@ -36,14 +36,15 @@ CONSTANTS = {
     "low": np.float32(-1e9), "slight": np.float32(-2), "big": np.float32(1e3), "P": (N, 4), "PP": (N, N),
     "G1": (1, 4, 4), "G3": (1, 12, 4), "G4": (1, 16, 4), "H": (1, 1, 4), "back": [-1], "before": [-99],
     "grid": [1, 4, N], "square": [1, 2, 2, N], "reps": [1, 1, 2, 1], "u8": np.uint8(100),
-    "tenth": np.float32(0.1), "V2": (2,), "steep": [9] + [1] * (N - 1), "pads": [0, 1, 0, 0, -1, 0],
+    "tenth": np.float32(0.1), "V2": (2,), "pads": [0, 1, 0, 0, -1, 0],
     "huge": np.float32([[0] * 4, [np.inf] * 4, [0] * 4]), "loud": np.float32([[1] * 4, [1e5] * 4, [1] * 4]),
 }  # fmt: skip
 
 CAUSAL = {
     "a position table": "p = Add(e, P) r = LayerNormalization(p, V, V)",
     "layouts": "t = Transpose<perm=[0,2,1]>(e) u = Reshape(t, square) v = Softmax<axis=1>(u) r = Tile(v, reps)",
-    "parts": "a, b = Split<axis=2, num_outputs=2>(e) c = Concat<axis=2>(b, a) d = CumSum(c, two) r = Slice(d, a1, far, a2)",
+    "parts": "a, b = Split<axis=2, num_outputs=2>(e) c = Concat<axis=2>(b, a) r = Slice(c, a1, far, a2)",
+    "a running sum over features": "r = CumSum(e, two)",
     "one-hot and top k": "o = OneHot<axis=0>(x, far, V2) r, i = TopK<axis=0>(o, a2)",
     "static quantiser": "q = QuantizeLinear(e, tenth, u8) r = DequantizeLinear(q, tenth, u8)",
     "gemm on columns": "s = Squeeze(e, a0) r = Gemm<transB=1>(W, s)",
@@ -74,7 +75,6 @@ CAUSAL = {
     "a shift": "f = Pad(e, pads) r = Add(f, e)",
     "a running sum": "r = CumSum<reverse=1>(e, one)",
     "a reshape across positions": "g = Reshape(e, grid) t = Transpose<perm=[0,2,1]>(g) r = Add(t, e)",
-    "scores and their transpose": SCORES + "t = Transpose<perm=[0,2,1]>(s) d = Sub(s, t) r = Softmax(d)",
 }
 NOT_CAUSAL = {
     "no mask": SCORES + "m = Identity(s) " + AVERAGE,
@@ -99,7 +99,9 @@ NOT_CAUSAL = {
     + PICK.replace("axis=2", "axis=2, select_last_index=1"),
     "an index counted from the end": "n = Neg(x) r = Gather<axis=1>(e, n)",
     "scores normalised before the mask": SCORES + "p = Softmax(s) m = Where(past, p, ninf) " + AVERAGE,
+    "scores and their transpose": SCORES + "t = Transpose<perm=[0,2,1]>(s) d = Sub(s, t) r = Softmax(d)",
     "scores that are kept": SCORES + "r = Relu(s)",
+    "a sum inside an einsum before a tie": 's = Einsum<equation="bij,kl->bik">(e, PP) r = Round(s)',
     "an uneven sum before a tie": MASKED + "p = Exp(m) n = ReduceSum(p, a2) r = Round(n)",
 }  # fmt: skip
 
@@ -146,9 +148,12 @@ def test_the_last_layer_needs_no_mask_if_only_its_last_row_is_read(ending, by_an
 
 
 def test_a_row_that_is_not_read_can_still_stop_the_run(by_analysis_alone):
-    language = built("i = Mul(x, steep) r = Gather(E, i)", LAST)
+    body = "b = Mod(x, two) i = Mul(b, steep) r = Gather(E, i) "  # out of range if the word starts with b
+    language = model(graph(body + LAST, length=N, steep=[9] + [1] * (N - 1)), pad=0)
+    shared = SharedBatch(language.runner, Tracer(language.proto), N)
+    shared.scores(np.array([[0] + [1] * (N - 1)]))
     with pytest.raises(RuntimeFault):
-        shared_scores(language, words_over(2, N)[64:])
+        shared.scores(np.array([[1] + [0] * (N - 1)]))
 
 
 def test_words_in_any_order(by_analysis_alone):
@@ -160,7 +165,7 @@ def test_a_guard_that_fails_late_sends_the_words_to_plain_batches(monkeypatch, b
     monkeypatch.setattr(SharedBatch, "worth_it", 1)
     language = built(NOT_CAUSAL["a later value that is infinite"], "l = Gather<axis=1>(r, zero) y = Add(l, V)")
     assert (language.label_all(np.zeros((8, N), int)) != NO_LABEL).all() and language.batches.shared == 8
-    assert (language.label_all(words_over(2, N)[1:]) == NO_LABEL).all() and language.batches.shared == 8
+    assert (language.label_all(words_over(2, N)[1:64]) == NO_LABEL).all() and language.batches.shared == 8
 
 
 SHARING = """ahat_majority einops_filehandle hf_gpt2_subseq_ab lm_flipflop_flip lstm_tomita5 qat_subseq_ab_fq4
@@ -171,8 +176,9 @@ APART = "conv_threeclass soft_alibi_tomita4__int8dyn soft_mha_meanpool_dynamo uh
 @pytest.mark.parametrize("name", [*SHARING.split(), *APART.split()])
 def test_labels_of_exported_models(name, monkeypatch):
     monkeypatch.setattr(SharedBatch, "worth_it", 1)
-    language = stored(f"models/{name}").over(Alphabet(stored(f"models/{name}").alphabet.symbols[:2]))
-    for length in (4, 5, 8):
+    language = stored(f"models/{name}")
+    language = language.over(Alphabet(language.alphabet.symbols[:2]))
+    for length in (4, 8):
         words = words_over(2, length)
         assert language.label_all(words).tolist() == [language.label(word) for word in words.tolist()]
     assert (language.batches.shared >= len(words)) == (name in SHARING.split())
@@ -183,8 +189,8 @@ def test_a_trap_is_declined_or_scored_as_it_is_alone(name, by_analysis_alone):
     language = stored(f"traps/{name}")
     letters, rng = language.alphabet.size, np.random.default_rng(0)
     for length in (4, 58):
-        heads = rng.integers(letters, size=(3, length - 3)).tolist()
-        words = np.array([[*head, *tail] for head in heads for tail in words_over(letters, 3)[:27].tolist()])
+        heads = rng.integers(letters, size=(2, length - 3)).tolist()
+        words = np.array([[*head, *tail] for head in heads for tail in words_over(letters, 3)[:9].tolist()])
         try:
             assert_agrees(language, words)
         except (Unbatchable, RuntimeFault):

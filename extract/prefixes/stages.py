@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -15,6 +16,7 @@ import onnx
 from starfree.base.arrays import Array
 from starfree.extract.batch_rules import RECURRENT, REDUCTIONS, Node, Vectoriser
 from starfree.extract.graph import attributes
+from starfree.extract.prefixes.axes import product_terms
 from starfree.extract.prefixes.causal import Check, Guards
 from starfree.extract.prefixes.plan import Plan, Step
 
@@ -138,6 +140,8 @@ class Stages(Vectoriser):
                 node.output[k] = self._passed[step, k] = node.output[k] or self._named(state)
         elif op in REDUCTIONS.split() and op not in ("ReduceMax", "ReduceMin") and self._sums_by_place(step):
             self.noisy.update(node.output)
+        elif op == "Einsum" and 1 in Counter("".join(product_terms(step.node, self.trace) or ())).values():
+            self.noisy.update(node.output)  # a letter of one factor alone is summed as ReduceSum would
 
     def _sums_by_place(self, step: Step) -> bool:
         """The order of a sum follows the row's address, which cutting moves, unless rows are short or fill vectors."""
