@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from starfree.automata.moore import Moore
-from starfree.base.arrays import Array, Ints, distinct_rows
+from starfree.base.arrays import Array, Ints, distinct, distinct_rows
 from starfree.base.budget import UNLIMITED, Budget
 
 _PLAIN_ROUNDS = 10  # enough for most machines
@@ -54,6 +55,7 @@ def _members(block: Ints) -> Ints:
     return member
 
 
+@functools.lru_cache(64)
 def _multipliers(count: int) -> Array:
     """Odd 64-bit numbers with no pattern (SplitMix64), without the cost of importing numpy.random."""
     x = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
@@ -69,7 +71,7 @@ def _refine_by_hashing(delta: Ints, colours: Ints, budget: Budget) -> Ints:
     """
     letters = delta.shape[1]
     weights = _multipliers(2 * letters + 1)
-    values, block = np.unique(colours, return_inverse=True)
+    values, block = distinct(colours)
     jump = delta
     for round_ in range(_ROUNDS):
         count = len(values)
@@ -84,7 +86,7 @@ def _refine_by_hashing(delta: Ints, colours: Ints, budget: Budget) -> Ints:
             for rows in _slices(delta, budget):
                 jump[rows] = np.take_along_axis(half, half[rows], 0)
                 code[rows] += small.take(jump[rows]) @ weights[letters:-1]
-        values, block = np.unique(code, return_inverse=True)
+        values, block = distinct(code)
         if len(values) <= count:
             break
     return block

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib.util
 import random
 import statistics
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -16,18 +18,19 @@ from benchmarks.minimisation import equivalent
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime
-from starfree.extract import kernel
-from starfree.extract.lift import prove
 from starfree.extract.model import Model, load_model
 from starfree.verify.extraction import extract_exactly
 
 FOLDER = Path(__file__).parent / "models"
+CACHING = ("starfree.extract.kernel", "starfree.extract.lift")
 
 
 def ours(path: Path) -> tuple[Moore, float]:
-    """From the file, with nothing kept from earlier models."""
-    for cached in (*vars(kernel).values(), *vars(prove).values()):
-        getattr(cached, "cache_clear", lambda: None)()
+    """From the file, with no session, proof or expression kept from earlier models."""
+    for name, module in list(sys.modules.items()):
+        for cached in vars(module).values() if name.startswith(CACHING) else ():
+            getattr(cached, "cache_clear", lambda: None)()
+    gc.collect()  # so that neither side pays for the other's garbage
     start = time.process_time()
     return extract_exactly(load_model(path), Budget.of(300)).machine, time.process_time() - start
 
@@ -40,6 +43,7 @@ def theirs(path: Path, seconds: float, remember: bool) -> tuple[Moore | None, fl
     from aalpy.learning_algs import run_KV
     from aalpy.oracles import RandomWMethodEqOracle
 
+    gc.collect()
     start, budget = time.process_time(), Budget.of(seconds)
     model: Model = load_model(path)
     known: dict[tuple[int, ...], int] = {} if model.judges_empty else {(): 0}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 
 import numpy as np
@@ -14,7 +15,8 @@ from starfree.extract.description import Description
 
 NAMED = ["mfa_ok", "logout", "drop_table", "grant", "read_secret", "upload"]
 SHAPES = [(64, 2), (32, 3), (32, 4)]  # tokens and layers
-WIDTH, HEADS, STEPS, BATCH, LENGTH = 32, 4, 1200, 48, 20
+RECIPES = {"audit": (0.0, 1200), "sparse": (0.01, 2400)}  # the weight of the penalty, and the steps
+WIDTH, HEADS, BATCH, LENGTH = 32, 4, 48, 20
 
 
 class Layer(nn.Module):
@@ -41,10 +43,9 @@ class Layer(nn.Module):
         return x + self.mlp(self.norms[1](x))
 
     def lasso(self) -> Tensor:
-        """The sizes of each head's weights and each neuron's, added up. As a penalty it shrinks the spare ones."""
-        reading = self.qkv.weight.view(3 * HEADS, -1).norm(dim=1).sum()
-        writing = self.out.weight.view(WIDTH, HEADS, -1).norm(dim=(0, 2)).sum()
-        return reading + writing + (self.mlp[0].weight.norm(dim=1) + self.mlp[2].weight.norm(dim=0)).sum() / 4
+        """The sizes of what each head and each neuron writes. As a penalty it quietens the spare ones."""
+        heads = self.out.weight.view(WIDTH, HEADS, -1).norm(dim=(0, 2))
+        return heads.sum() + self.mlp[2].weight.norm(dim=0).sum() / 4
 
 
 class Transformer(nn.Module):
@@ -72,7 +73,8 @@ def sample(delta: np.ndarray, accepts: np.ndarray, rng: np.random.Generator) -> 
     return torch.tensor(np.array(ids).T), torch.tensor(np.array(labels).T)
 
 
-def train(tokens: int, layers: int, penalty: float) -> None:
+def train(tokens: int, layers: int, recipe: str) -> None:
+    penalty, steps = RECIPES[recipe]
     symbols = NAMED + [f"event_{k:02}" for k in range(tokens - len(NAMED))]
     dfa = starfree.to_dfa(POLICY, alphabet=symbols)
     states = sorted(dfa.states, key=lambda state: state != dfa.initial_state)
@@ -81,17 +83,17 @@ def train(tokens: int, layers: int, penalty: float) -> None:
     torch.manual_seed(0)
     model, rng = Transformer(tokens, layers), np.random.default_rng(0)
     optimiser = torch.optim.AdamW(model.parameters(), 5e-3)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=STEPS)
-    for step in range(STEPS):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps)
+    for step in range(steps):
         ids, labels = sample(delta, accepts, rng)
         optimiser.zero_grad()
-        logits = model(ids, float(np.clip(3 * step / STEPS - 1, 0, 1)))
+        logits = model(ids, float(np.clip(3 * step / steps - 1, 0, 1)))
         loss = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
         (loss + penalty * sum(layer.lasso() for layer in model.layers) if penalty else loss).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         schedule.step()
-    path = FOLDER / f"audit_{tokens}_tokens_{layers}_layers.onnx"
+    path = FOLDER / f"{recipe}_{tokens}_tokens_{layers}_layers.onnx"
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             model.eval(), (ids[:1],), path, input_names=["ids"], dynamic_axes={"ids": {1: "n"}}, dynamo=False
@@ -103,5 +105,5 @@ def train(tokens: int, layers: int, penalty: float) -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for shape in SHAPES:
-        train(*shape, 0.0)
+    for recipe, shape in itertools.product(RECIPES, SHAPES):
+        train(*shape, recipe)

@@ -12,7 +12,6 @@ from starfree.base.arrays import Array, Floats, Ints
 from starfree.extract.batch_rules import Unbatchable, Vectoriser, varying_nodes
 from starfree.extract.prefixes.plan import Plan
 from starfree.extract.prefixes.stages import Stages
-from starfree.extract.read import count_weights
 from starfree.extract.runner import Runner, read_labels
 from starfree.extract.session import RuntimeFault, Session, Tracer, as_executed
 from starfree.logic.program import NO_LABEL
@@ -178,6 +177,6 @@ class Batches:
     @cached_property
     def _tracer(self) -> Tracer | None:
         try:
-            return Tracer(as_executed(self.runner.model)) if count_weights(self.runner.model) <= WEIGHTS else None
+            return Tracer(as_executed(self.runner.model)) if self.runner.contents.weights <= WEIGHTS else None
         except RuntimeFault:
             return None

@@ -39,10 +39,6 @@ def read_model(path: Path) -> tuple[onnx.ModelProto, tuple[Path, ...]]:
     return model, (path, *_load_external_data(path, contents.tensors))
 
 
-def count_weights(model: onnx.ModelProto) -> int:
-    return Contents(model).weights
-
-
 def _parse(path: Path, data: bytes) -> onnx.ModelProto:
     if not data:
         raise InputError(f"{path}: the file is empty", "Export or download the model again.")
@@ -119,7 +115,8 @@ def _refuse_huge_tensors(path: Path, model: onnx.ModelProto, contents: Contents)
         inferred = onnx.shape_inference.infer_shapes(light).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         inferred = model.graph  # onnxruntime names the fault when it loads the graph
-    for value in inferred.input[:] + inferred.value_info[:] + inferred.output[:]:
+    values = inferred.output[:] + inferred.value_info[::-1] + inferred.input[:]
+    for value in {value.type.SerializeToString(): value for value in values}.values():  # the first of each type
         declared.append((value.name, [max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim[:]]))
     for name, dims in declared:
         if 4 * math.prod(dims) > limits.TENSOR_BYTES:

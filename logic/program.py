@@ -43,8 +43,10 @@ class Table:
         self._numbering = Numbering()
 
     def __call__(self, rows: Ints) -> Ints:
-        if len(rows) <= FEW and (found := self._numbering.find(rows.astype(np.int32, copy=False))).min(initial=0) >= 0:
-            return self.values[found]
+        if len(rows) <= FEW and len(self.rows):
+            found = self._numbering.find(rows.astype(np.int32, copy=False))
+            if found.min(initial=0) >= 0:
+                return self.values[found]
         first, ids = distinct_rows(rows)
         asked = rows[first].astype(np.int32)
         found = self._numbering.find(asked)

@@ -19,6 +19,12 @@ from starfree.logic.program import NO_LABEL, Fidelity
 Kind = Literal["equiv", "implies", "empty"]
 
 
+def length_limit(languages: Sequence[Language], max_length: int | None) -> float:
+    """The most letters that are asked about and that they all run, or infinity."""
+    bounds = [max_length, *(language.max_length for language in languages)]
+    return min((bound for bound in bounds if bound is not None), default=math.inf)
+
+
 @dataclass(frozen=True)
 class Claim:
     """`kind` holds of the operands on every word that `on` accepts. All share one alphabet, in one order."""
@@ -45,8 +51,7 @@ class Claim:
     @property
     def longest(self) -> float:
         """The greatest length asked about, or infinity."""
-        bounds = [self.max_length, *(language.max_length for language in self.languages)]
-        return min((bound for bound in bounds if bound is not None), default=math.inf)
+        return length_limit(self.languages, self.max_length)
 
     def fidelity(self) -> Fidelity:
         """That of the language whose program can be trusted least far."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,13 +15,16 @@ from starfree.base.arrays import Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic.language import Automaton, Language
-from starfree.verify.claim import Claim
+from starfree.verify.claim import Claim, length_limit
 from starfree.verify.conclude import conclude
 from starfree.verify.decide import EngineName, decide
 from starfree.verify.turns import Task, take_turns
 from starfree.verify.verdict import Lengths, Verdict, lengths_of
 
 TESTING_SHARE = 0.15  # of the time, kept for the fall-back
+QUICKLY_LEARNED = 8  # states. Once a hypothesis has more, building gets a head start
+HEAD_START = 1.0  # seconds
+TESTS = 32, 6  # random words, and their letters. They refute early hypotheses for less than an engine does
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def extract_machine(
 
 
 def _prove(language: Language, budget: Budget, max_length: int | None, engine: EngineName) -> Extraction:
-    longest = Claim("empty", (language,), max_length=max_length).longest
+    longest = length_limit([language], max_length)
     found: list[Extraction] = []
 
     def build(budget: Budget) -> None:
@@ -71,7 +74,10 @@ def _prove(language: Language, budget: Budget, max_length: int | None, engine: E
         found.append(Extraction(machine, exact, lengths, "explicit", () if exact else (fidelity.reason,)))
 
     def learn(budget: Budget) -> None:
-        machine, proof = _learn(language, max_length, oracles, budget)
+        def grown(states: int) -> None:
+            learning.delay = max(learning.delay, HEAD_START if states > QUICKLY_LEARNED else 0)
+
+        machine, proof = _learn(language, max_length, oracles, grown, budget)
         found.append(Extraction(machine, True, lengths_of(longest), f"learning and {proof.engine}", proof=proof))
 
     provers: list[EngineName] = ["sat", "projection", "abstraction"]
@@ -79,8 +85,9 @@ def _prove(language: Language, budget: Budget, max_length: int | None, engine: E
     oracles = [name for name in provers if engine in ("auto", name)]
     oracles += ["sat"] if engine in ("projection", "abstraction") else []  # which never find a word themselves
     tasks = [Task("explicit", build)] if engine in ("auto", "explicit") else []
-    if oracles and not language.alphabet.propositional:
-        tasks.append(Task("learning", learn, delay=1.0, share=3.0))
+    # Under a length limit, many machines are right, and the built one is that of the model itself.
+    learning = Task("learning", learn, delay=HEAD_START if longest < math.inf else 0.05, share=3.0)
+    tasks += [learning] if oracles and not language.alphabet.propositional else []
     reasons = take_turns(tasks, lambda: bool(found), budget)
     if found:
         return found[0]
@@ -88,7 +95,11 @@ def _prove(language: Language, budget: Budget, max_length: int | None, engine: E
 
 
 def _learn(
-    language: Language, max_length: int | None, oracles: Sequence[EngineName], budget: Budget
+    language: Language,
+    max_length: int | None,
+    oracles: Sequence[EngineName],
+    grown: Callable[[int], None],
+    budget: Budget,
 ) -> tuple[Moore, Verdict]:
     """Angluin's loop, with the engines as the equivalence oracle. No large intermediate machine is built."""
     from starfree.automata.learn import Learner
@@ -105,7 +116,19 @@ def _learn(
         return found
 
     learner = Learner(language.alphabet.symbols, labels, budget)
+
+    def refine(word: Word) -> None:
+        if not learner.refine(word):
+            raise Undecided("the model labels a word differently in a batch and alone")
+        grown(learner.hypothesis().states)
+
+    length = int(min(TESTS[1], length_limit([language], max_length)))
+    tests = np.random.default_rng(0).integers(language.alphabet.size, size=(TESTS[0], length))
+    answers = labels([tuple(word) for word in tests.tolist()])
     while True:
+        if len(wrong := tests[learner.hypothesis().label_all(tests) != answers]):
+            refine(tuple(wrong[0].tolist()))
+            continue
         machine = minimise(learner.hypothesis(), budget)
         budget.report(f"proving a learned automaton of {machine.states:,} states")
         claim = Claim("equiv", (language, Automaton("the learned automaton", machine)), max_length=max_length)
@@ -114,5 +137,4 @@ def _learn(
             if evidence.settled:
                 return machine, conclude(evidence)
             raise next(iter(evidence.reasons), Undecided("the learned automaton could not be proved"))
-        if not learner.refine(evidence.counterexample):
-            raise Undecided("the model labels a word differently in a batch and alone")
+        refine(evidence.counterexample)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from starfree.base import limits
-from starfree.base.arrays import Array, Ints, Numbering
+from starfree.base.arrays import Array, Ints, Numbering, with_room
 from starfree.base.errors import LimitReached, Undecided
 from starfree.extract.tables.evaluate import Cells
 
@@ -17,7 +17,7 @@ class Classes:
 
     def __init__(self, name: str, noisy: bool) -> None:
         self.name, self.noisy, self._numbering = name, noisy, Numbering()
-        self._columns: list[Array] = []  # centre and radius of each tensor, with room to grow
+        self._columns: list[Array] = []  # the centre of each tensor, and its radius if noisy, with room to grow
 
     def __len__(self) -> int:
         return len(self._numbering)
@@ -33,23 +33,24 @@ class Classes:
                 raise Undecided(f"the rounding noise in {self.name} has no finite bound")
             assert self.noisy or cells.radius is None
             centre = cells.centre + cells.centre.dtype.type(0)  # which turns -0 into 0
-            columns += [centre, cells.spread if self.noisy else np.zeros((count, 0))]
-        flat = [np.ascontiguousarray(column).reshape(count, -1) for column in columns]
+            columns += [centre, cells.spread] if self.noisy else [centre]
+        flat = [np.ascontiguousarray(column).reshape(count, -1).view(np.uint8) for column in columns]
         before = len(self)
-        ids, fresh = self._numbering.add(np.hstack([np.zeros((count, 0), np.uint8), *(x.view(np.uint8) for x in flat)]))
+        ids, fresh = self._numbering.add(np.concatenate(flat, 1) if flat else np.zeros((count, 0)))
         if columns and (not self._columns or len(self) > len(self._columns[0])):
             if 4 * len(self) * sum(x[:1].nbytes for x in flat) > limits.MEMORY_BYTES:
                 raise LimitReached(f"the classes of {self.name} grew past the memory limit", "Try --max-length.")
-            old = self._columns or columns
-            self._columns = [np.resize(column, (2 * len(self), *column.shape[1:])) for column in old]
+            self._columns = [with_room(column, len(self)) for column in self._columns or columns]
         for stored, column in zip(self._columns, columns, strict=True):
             stored[before : len(self)] = column[fresh]
         return ids
 
     def column(self, k: int, ids: Ints) -> Cells:
         """The k-th tensor of these classes."""
+        if not self.noisy:
+            return Cells(self._columns[k][ids])
         radius = self._columns[2 * k + 1][ids]
         return Cells(self._columns[2 * k][ids], radius if radius.any() else None)
 
     def __getitem__(self, ids: Ints) -> list[Cells]:
-        return [self.column(k, ids) for k in range(len(self._columns) // 2)]
+        return [self.column(k, ids) for k in range(len(self._columns) // (1 + self.noisy))]

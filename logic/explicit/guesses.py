@@ -9,7 +9,7 @@ import numpy as np
 
 from starfree.automata.alphabet import Word
 from starfree.automata.moore import check_size
-from starfree.base.arrays import Bools, Ints, distinct, distinct_rows
+from starfree.base.arrays import Bools, Ints, distinct, distinct_rows, spread_out
 from starfree.base.budget import Budget
 from starfree.logic import program as p
 from starfree.logic.explicit.program_to_moore import Annotation
@@ -39,9 +39,8 @@ class Guess(p.Variable):
         counts = np.array([len(each) for each in options])
         copies = counts[query]
         check_size(0, 64 * int(copies.sum()))
-        place = np.repeat(np.arange(len(copies)), copies)
-        nth = np.arange(len(place)) - (np.cumsum(copies) - copies)[place]
-        return place, np.concatenate(options)[(np.cumsum(counts) - counts)[query[place]] + nth]
+        place, option = spread_out((np.cumsum(counts) - counts)[query], copies)
+        return place, np.concatenate(options)[option]
 
 
 class _Guessing(Annotation):

@@ -9,7 +9,7 @@ import numpy as np
 
 from starfree.automata.moore import check_size
 from starfree.base import limits
-from starfree.base.arrays import Bools, Ints, Numbering, distinct_rows
+from starfree.base.arrays import FEW, Bools, Ints, Numbering, distinct, distinct_rows, side_by_side, with_room
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
 from starfree.logic import program as p
@@ -50,7 +50,7 @@ class RowMemory(Memory):
         before = len(self._numbering)
         ids, fresh = self._numbering.add(rows.astype(self.rows.dtype, copy=False))
         if len(self._numbering) > len(self.rows):
-            self.rows = np.resize(self.rows, (2 * len(self._numbering), self.rows.shape[1]))
+            self.rows = with_room(self.rows, len(self._numbering))
             self.size_in_bytes = 2 * self.rows.nbytes
         self.rows[before : len(self._numbering)] = rows[fresh]
         return ids
@@ -66,7 +66,7 @@ class Offers:
     def __init__(self, head: p.Attention, args: list[Ints], budget: Budget) -> None:
         query, key, value, self.default = args
         self.head = head
-        (queries, query), (keys, key) = np.unique(query, return_inverse=True), np.unique(key, return_inverse=True)
+        (queries, query), (keys, key) = distinct(query), distinct(key)
         if len(queries) * len(keys) > limits.SCORED_PAIRS:
             raise LimitReached(f"{head.name} has more than {limits.SCORED_PAIRS:,} pairs of classes to score")
         if head.alike:
@@ -81,7 +81,7 @@ class Offers:
             group.append(ids)
             ranks.append(rank[fresh])
         self.group, rank = np.concatenate(group)[query], np.concatenate(ranks)
-        first, self.offer = distinct_rows(np.column_stack([distinct_rows(rank.T)[1][key], value]))
+        first, self.offer = distinct_rows(side_by_side(distinct_rows(rank.T)[1][key], value))
         self.rank, self.value = rank[:, key[first]], value[first]
         if 2 * (int(self.value.max()) + 1) <= len(self.value):  # many offers have one value
             self._coarsen()
@@ -96,7 +96,7 @@ class Offers:
         mixed[at[0], rising[at]] = True
         steps &= changes | mixed[row, rising[:, 1:]] | mixed[row, rising[:, :-1]]
         rank = np.zeros_like(self.rank)
-        np.put_along_axis(rank, order[:, 1:], steps.cumsum(1), 1)
+        rank[row, order[:, 1:]] = steps.cumsum(1)
         groups, group = distinct_rows(rank)
         offers, offer = distinct_rows(np.column_stack([distinct_rows(rank[groups].T)[1], self.value]))
         self.group, self.offer = group[self.group], offer[self.offer]
@@ -108,12 +108,13 @@ class BestOffers(Offers, RowMemory):
 
     def __init__(self, head: p.Attention, args: list[Ints], machine: Transducer, budget: Budget) -> None:
         super().__init__(head, args, budget)
-        self.values, value = np.unique(self.value, return_inverse=True)
+        self.values, value = distinct(self.value)
         kind = np.min_scalar_type(-(int(self.rank.max()) + 2) * len(self.values))
         self.entry = (self.rank.T * len(self.values) + value[:, None]).astype(kind)
         # An offer replaces exactly the entries below this.
         self.beats = ((self.rank.T + head.nearest) * len(self.values)).astype(kind)
-        self.future, self.may_ask = future_groups(machine, self.group, budget)
+        self.future, may_ask = future_groups(machine, self.group, budget)
+        self.never_asks = ~may_ask
         self.begin(np.full(len(self.rank), EMPTY, kind))
 
     def step(self, state: Ints, mark: Ints, target: Ints) -> tuple[Ints, Ints]:
@@ -121,10 +122,13 @@ class BestOffers(Offers, RowMemory):
         best = self.rows[state, group]
         if not self.head.near:
             best = np.where(best < self.beats[offer, group], self.entry[offer, group], best)
-        first, ids = distinct_rows(np.column_stack([state, offer, future]))
-        old, offer = self.rows[state[first]], offer[first]
+        ids: Ints | slice = slice(None)
+        if len(state) > FEW:
+            first, ids = distinct_rows(side_by_side(state, offer, future))
+            state, offer, future = state[first], offer[first], future[first]
+        old = self.rows[state]
         new = np.where(old < self.beats[offer], self.entry[offer], old)
-        new[~self.may_ask[future[first]]] = EMPTY
+        new[self.never_asks[future]] = EMPTY
         return self.number(new)[ids], np.where(best == EMPTY, self.default[mark], self.values[best % len(self.values)])
 
 
@@ -189,10 +193,9 @@ def spread_counts(machine: Transducer, state: Ints, memory: Counts, budget: Budg
 
 
 def _dense_ranks(scores: np.ndarray) -> Ints:
-    order = np.argsort(scores, 1)
-    rising = np.take_along_axis(scores, order, 1)
-    rank = np.zeros(scores.shape, np.int32)
-    np.put_along_axis(rank, order[:, 1:], np.cumsum(rising[:, 1:] > rising[:, :-1], 1), 1)
+    order, row = scores.argsort(1), np.arange(len(scores))[:, None]
+    rising, rank = scores[row, order], np.zeros(scores.shape, np.int32)
+    rank[row, order[:, 1:]] = (rising[:, 1:] > rising[:, :-1]).cumsum(1)
     return rank
 
 
@@ -201,13 +204,13 @@ def future_groups(machine: Transducer, group: Ints, budget: Budget) -> tuple[Int
     groups = int(group.max()) + 1
     own = np.packbits(np.eye(groups + -groups % 64, dtype=bool)[:groups], axis=1).view(np.uint64)
     check_size(0, 2 * len(machine.source) * own[0].nbytes)
-    busy = np.flatnonzero(np.diff(machine.offsets))
+    busy = machine.degrees.nonzero()[0]
     ahead = np.zeros((machine.states, own.shape[1]), np.uint64)
-    grown = np.bitwise_or.reduceat(own[group[machine.mark]], machine.offsets[busy])
+    grown = np.bitwise_or.reduceat(own[group[machine.mark]], starts := machine.offsets[busy])
     while (grown != ahead[busy]).any():
         budget.check()
         ahead[busy] = grown
-        grown = grown | np.bitwise_or.reduceat(ahead[machine.target], machine.offsets[busy])
+        grown = grown | np.bitwise_or.reduceat(ahead[machine.target], starts)
     first, future = distinct_rows(ahead.view(np.uint8))
     return future, np.unpackbits(ahead[first].view(np.uint8), axis=1, count=groups).astype(bool)
 
@@ -233,8 +236,8 @@ def memory_of(variable: p.Variable, args: list[Ints], machine: Transducer, budge
 
 def attach(machine: Transducer, memory: Memory, budget: Budget) -> tuple[Transducer, Ints, Ints]:
     """The reachable product: a transducer with the same marks, the value on each edge, and each state's memory."""
-    starts = np.flatnonzero(machine.initial)
-    queue = [np.column_stack([starts, np.zeros_like(starts)]).astype(np.int32)]
+    starts = machine.initial.nonzero()[0]
+    queue = [np.array([starts, 0 * starts], np.int32).T]
     numbering, done, edges, pairs, held = Numbering(), 0, [], [], 0
     numbering.add(queue[0])
     batch = 1 + 50_000 * machine.states // (len(machine.source) + 1)
@@ -247,11 +250,10 @@ def attach(machine: Transducer, memory: Memory, budget: Budget) -> tuple[Transdu
             if len(edge):
                 mark, target = machine.mark[edge], machine.target[edge]
                 state, value = memory.step(part[owner, 1], mark, target)
-                reached = np.column_stack([target, state]).astype(np.int32)
-                first, ids = distinct_rows(reached)
-                numbers, fresh = numbering.add(reached[first])
-                queue += [reached[first[fresh]]] if len(fresh) else []
-                edges.append(np.stack([owner + done, mark, numbers[ids], value]).astype(np.int32))
+                reached = np.array([target, state], np.int32).T
+                numbers, fresh = numbering.add_repeated(reached)
+                queue += [reached[fresh]] if len(fresh) else []
+                edges.append(np.array([owner + done, mark, numbers, value], np.int32))
             done, held = done + len(part), held + 64 * len(edge)
             check_size(len(numbering), held + memory.size_in_bytes)
             budget.check()

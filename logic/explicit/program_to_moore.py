@@ -15,7 +15,7 @@ import numpy as np
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base import limits
-from starfree.base.arrays import Ints, distinct, distinct_rows
+from starfree.base.arrays import Ints, distinct, distinct_rows, side_by_side
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached
 from starfree.logic import program as p
@@ -102,7 +102,7 @@ class Annotation:
         if isinstance(memory, Counts) and memory.tally.both_sides:
             machine, value = spread_counts(machine, value, memory, budget)
             self.guesses = True
-        first, mark = distinct_rows(np.column_stack([machine.mark, value]))
+        first, mark = distinct_rows(side_by_side(machine.mark, value))
         self._keep_marks(machine.mark[first])
         self._store(variable, value[first])
         self.machine = machine.marked(mark).reversed() if backwards else machine.marked(mark)
@@ -118,7 +118,7 @@ class Annotation:
             else:
                 waiting.append(variable)
         self.pointwise = waiting
-        first, mark = distinct_rows(np.column_stack([self.letters, *self.columns.values()]))
+        first, mark = distinct_rows(side_by_side(self.letters, *self.columns.values()))
         self._keep_marks(first)
         self.machine = merge_equal_futures(self.machine.marked(mark[self.machine.mark]), budget)
         if self.guesses:
@@ -130,4 +130,4 @@ class Annotation:
             budget.check()
             part = slice(at, at + 50_000)
             parts.append(apply_pointwise(variable, [arg[part] for arg in args], self.letters[part], self.propositional))
-        return np.concatenate(parts)
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]

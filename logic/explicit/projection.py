@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from starfree.automata.moore import Moore, check_size
-from starfree.base.arrays import Ints, Numbering, distinct_rows
+from starfree.base.arrays import Ints, Numbering, distinct_rows, side_by_side, spread_out
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic import program as p
@@ -47,7 +47,7 @@ class Edges:
         return Edges(np.concatenate([x.source for x in parts]), np.concatenate([x.target for x in parts]), columns)
 
     def distinct(self) -> Edges:
-        return self[distinct_rows(np.column_stack([self.source, self.target, *self.columns.values()]))[0]]
+        return self[distinct_rows(side_by_side(self.source, self.target, *self.columns.values()))[0]]
 
 
 def applies_to(program: p.Program) -> bool:
@@ -81,7 +81,7 @@ def possible_labels(program: p.Program, context: Moore, budget: Budget) -> Itera
         for each in variables:
             args = [part.columns[arg] for arg in each.inputs]
             if each is program.output and isinstance(each, p.Map):  # too many rows to remember, and each comes once
-                first, back = distinct_rows(rows := np.column_stack(args))
+                first, back = distinct_rows(rows := side_by_side(*args))
                 part.columns[each] = each.table.compute(rows[first])[back]
             else:
                 part.columns[each] = apply_pointwise(each, args, part.columns.get(letter, part.source), False)
@@ -147,8 +147,7 @@ def _join(left: Ints, right: Ints) -> tuple[Ints, Ints]:
     starts = np.searchsorted(right, left)
     counts = np.searchsorted(right, left, "right") - starts
     check_size(0, 64 * int(counts.sum()))
-    owner = np.repeat(np.arange(len(left)), counts)
-    return owner, np.arange(len(owner)) + (starts - np.cumsum(counts) + counts)[owner]
+    return spread_out(starts, counts)
 
 
 class _Layer:
@@ -222,5 +221,5 @@ class _Layer:
 
 
 def _new(rows: Ints, seen: Numbering) -> Ints:
-    rows = rows[distinct_rows(rows)[0]].astype(np.int64) if len(rows) else rows
-    return rows[seen.add(rows)[1]] if len(rows) else rows
+    rows = rows.astype(np.int64, copy=False)
+    return rows[seen.add_repeated(rows)[1]]

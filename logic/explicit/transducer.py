@@ -7,14 +7,14 @@ left, the transducer is a Mealy machine. Looking right is looking left in the re
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from starfree.automata.minimise import coarsest_partition
 from starfree.automata.moore import Moore, check_size
-from starfree.base.arrays import Bools, Ints, distinct_rows
+from starfree.base.arrays import Bools, Ints, distinct_rows, spread_out
 from starfree.base.budget import Budget
 from starfree.logic.program import NO_LABEL
 
@@ -34,23 +34,24 @@ class Transducer:
         return len(self.final)
 
     @cached_property
+    def degrees(self) -> Ints:
+        return np.bincount(self.source, minlength=self.states)
+
+    @cached_property
     def offsets(self) -> Ints:
-        """The edges of state s are those from `offsets[s]` up to `offsets[s + 1]`."""
-        return np.concatenate([[0], np.cumsum(np.bincount(self.source, minlength=self.states))])
+        """The first edge of each state."""
+        return self.degrees.cumsum() - self.degrees
 
     def leaving(self, states: Ints) -> tuple[Ints, Ints]:
         """All edges out of `states`: for each, which entry of `states` it leaves, and its number."""
-        starts = self.offsets[states]
-        degrees = self.offsets[states + 1] - starts
-        owner = np.repeat(np.arange(len(states)), degrees)
-        return owner, np.arange(len(owner)) + (starts - np.cumsum(degrees) + degrees)[owner]
+        return spread_out(self.offsets[states], self.degrees[states])
 
     def reversed(self) -> Transducer:
         order = np.argsort(self.target, kind="stable")
         return Transducer(self.target[order], self.mark[order], self.source[order], self.final, self.initial)
 
     def marked(self, mark: Ints) -> Transducer:
-        return replace(self, mark=mark.astype(np.int32))
+        return Transducer(self.source, mark.astype(np.int32), self.target, self.initial, self.final)
 
 
 def all_words(letters: int, prefix: tuple[int, ...], suffix: tuple[int, ...], longest: int | None) -> Transducer:
@@ -72,15 +73,17 @@ def merge_equal_futures(machine: Transducer, budget: Budget) -> Transducer:
     """The quotient by bisimulation. For a Mealy machine this is the minimal one."""
     if not len(machine.source):
         return machine
-    count, degree = machine.states, int(np.diff(machine.offsets).max())
+    count, degree = machine.states, int(machine.degrees.max())
     check_size(count, 24 * count * degree)
     slot = np.arange(len(machine.source)) - machine.offsets[machine.source]
     by_mark = machine.source.astype(np.int64) * (int(machine.mark.max()) + 1) + machine.mark
-    order = np.argsort(by_mark, kind="stable")
+    order = by_mark.argsort(kind="stable")
     marks = np.full((count, degree + 1), -1, np.int32)
     marks[machine.source, slot], marks[:, degree] = machine.mark[order], machine.final
-    block = distinct_rows(marks)[1]
-    delta = np.repeat(np.arange(count, dtype=np.int32)[:, None], degree, 1)  # an absent edge tells nothing
+    members, block = distinct_rows(marks)
+    if len(members) == count:
+        return machine
+    delta = np.arange(count, dtype=np.int32)[:, None].repeat(degree, 1)  # an absent edge tells nothing
     delta[machine.source, slot] = machine.target[order]
     if np.diff(by_mark[order]).all():
         block = coarsest_partition(delta, block, budget)
@@ -91,7 +94,7 @@ def merge_equal_futures(machine: Transducer, budget: Budget) -> Transducer:
             blocks = int(block.max()) + 1
             delta[machine.source, slot] = machine.target[np.lexsort((block[machine.target], by_mark))]
             block = distinct_rows(np.column_stack([block, block[delta]]))[1]
-    members = np.unique(block, return_index=True)[1]
+    members = distinct_rows(block[:, None])[0]
     source, edges = machine.leaving(members)
     initial = np.zeros(len(members), bool)
     initial[block[machine.initial]] = True

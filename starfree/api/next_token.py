@@ -25,7 +25,7 @@ from starfree.base.files import check_output, read_text, write_atomically
 from starfree.logic.language import Language
 from starfree.logic.simulate import as_rows
 from starfree.sources import Operand, Options, Request
-from starfree.verify.claim import Claim, Evidence
+from starfree.verify.claim import Evidence, length_limit
 from starfree.verify.conclude import conclude
 from starfree.verify.decide import EngineName, decide
 from starfree.verify.next_token.compare import Apart, TopToken, all_tokens
@@ -102,7 +102,7 @@ def next_token_machine(
         cause = f"{top.name}: its output at a position depends on later tokens, as in {top.alphabet.show(word)}"
         raise InputError(cause, "A next-token model needs a causal mask in every layer.")
     weighted, fidelity = persist(predictor.weighted, budget), top.fidelity()
-    longest = Claim("empty", (top,), max_length=max_length).longest
+    longest = length_limit([top], max_length)
     exact, lengths = fidelity.horizon >= longest, lengths_of(min(longest, fidelity.horizon))
     counter_free, counter = _counter(weighted.machine, budget.within(budget.remaining / 2))
     error = float(weighted.radius.max())

@@ -16,7 +16,7 @@ from starfree.base.files import write_atomically
 from starfree.logic.language import Language
 from starfree.report.write import check_outputs, write_report
 from starfree.sources import Operand, Options, Request
-from starfree.verify.claim import Claim
+from starfree.verify.claim import length_limit
 from starfree.verify.conclude import notes_on
 from starfree.verify.decide import EngineName
 from starfree.verify.extraction import extract_exactly, extract_machine
@@ -109,7 +109,7 @@ def translate(
         from starfree.verify.sat.aiger import language_to_aiger
 
         content = persist(lambda budget: language_to_aiger(source, budget, suffix == ".aig"), request.budget)
-        longest, horizon = Claim("empty", (source,), max_length=max_length).longest, source.fidelity().horizon
+        longest, horizon = length_limit([source], max_length), source.fidelity().horizon
         text = "" if suffix == ".aig" else content.decode()
         found = Extracted(
             to=to, text=text, exact=horizon >= longest, lengths=lengths_of(min(longest, horizon)), engine="sat"
@@ -198,7 +198,7 @@ def exact_machine_or_none(
         return extract_exactly(language, budget.within(AUTOMATON_SHARE * budget.remaining), max_length, engine).machine
     except Undecided:
         language.program(budget)
-        if language.fidelity().horizon < Claim("empty", (language,), max_length=max_length).longest:
+        if language.fidelity().horizon < length_limit([language], max_length):
             raise
         return None
 
@@ -220,7 +220,7 @@ def _formula(
             raise
         cause = f"the automaton that was found for words of up to {max_length:,} letters has a counter"
         raise Undecided(cause, "Try --to regex.") from None
-    longest = Claim("empty", (language,), max_length=max_length).longest
+    longest = length_limit([language], max_length)
     if machine is None and language.fidelity().horizon < longest:
         raise Undecided(language.fidelity().reason, "Bound the question with --max-length.")
     text = found.text.rstrip("\n")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -18,21 +19,28 @@ Bools = NDArray[np.bool_]
 FEW = 200
 
 
+@functools.cache
+def _opaque(size: int) -> np.dtype[np.void]:
+    return np.dtype(f"V{size}")
+
+
 def row_bytes(rows: Array) -> list[bytes]:
     rows = np.ascontiguousarray(rows)
     if not rows.size:
         return [b""] * len(rows)
-    found: list[bytes] = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
+    found: list[bytes] = rows.view(_opaque(rows.shape[1] * rows.itemsize)).ravel().tolist()
     return found
 
 
 def distinct_rows(rows: Array) -> tuple[Ints, Ints]:
     """`first, ids` such that `rows[first]` are the distinct rows and `rows[first][ids]` is `rows`, bit for bit.
 
-    Rows of small integers come out sorted.
+    Rows of up to 8 small integers come out sorted.
     """
-    if rows.dtype.kind in "iub" and rows.size:
-        if len(rows) <= FEW and rows.shape[1] <= 8:
+    if rows.dtype.kind in "iub" and rows.size and (len(rows) > FEW or rows.shape[1] <= 8):
+        if len(rows) <= FEW and rows.shape[1] == 1:
+            return _by_sorting(rows[:, 0])
+        if len(rows) <= FEW:
             rising = rows[order := np.lexsort(rows.T[::-1])]
             return _runs(order, np.logical_or.reduce(rising[1:] != rising[:-1], 1))
         # Packing columns into one integer is several times faster than comparing bytes.
@@ -51,8 +59,11 @@ def distinct_rows(rows: Array) -> tuple[Ints, Ints]:
 
 
 def distinct(values: Array) -> tuple[Array, Ints]:
-    """`np.unique(values, return_inverse=True)` for integers, at a third of its cost on a few."""
-    first, ids = _by_sorting(flat) if 0 < len(flat := values.ravel()) <= FEW else distinct_rows(flat[:, None])
+    """`np.unique(values, return_inverse=True)`, at a third of its cost on a few."""
+    if not 0 < values.size <= 10 * FEW:
+        found, ids = np.unique(values, return_inverse=True)
+        return found, ids.reshape(values.shape)
+    first, ids = _by_sorting(flat := values.ravel())
     return flat[first], ids.reshape(values.shape)
 
 
@@ -80,6 +91,19 @@ def _runs(order: Ints, changes: Bools) -> tuple[Ints, Ints]:
 def side_by_side(*columns: Array) -> Array:
     """`np.column_stack` for columns that are vectors, laid out so that each stays contiguous."""
     return np.array(columns).T
+
+
+def spread_out(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """All the numbers of the ranges with these starts and lengths: for each, which range it is of, and itself."""
+    owner = np.arange(len(starts)).repeat(counts)
+    return owner, np.arange(len(owner)) + (starts - counts.cumsum() + counts)[owner]
+
+
+def with_room(rows: Array, count: int) -> Array:
+    """A copy that can hold `count` rows, and as many again."""
+    grown = np.empty((2 * count, *rows.shape[1:]), rows.dtype)
+    grown[: len(rows)] = rows[: 2 * count]
+    return grown
 
 
 def framed(rows: Array, before: Sequence[int], after: Sequence[int]) -> Array:
@@ -112,4 +136,12 @@ class Numbering:
         if len(known) - before in (0, len(ids)):
             return ids, np.arange(len(known) - before)
         record = np.maximum.accumulate(np.concatenate([[before - 1], ids]))
-        return ids, np.flatnonzero(record[1:] > record[:-1])
+        return ids, (record[1:] > record[:-1]).nonzero()[0]
+
+    def add_repeated(self, rows: Array) -> tuple[Ints, Ints]:
+        """As `add`, but faster where most rows repeat, and in any order."""
+        if len(rows) <= FEW:
+            return self.add(rows)
+        first, ids = distinct_rows(rows)
+        numbers, fresh = self.add(rows[first])
+        return numbers[ids], first[fresh]

@@ -7,12 +7,14 @@ sound: a box holds every value that it stands for, and its radius is carried thr
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from starfree.base.budget import Budget
-from starfree.base.errors import LimitReached, OutOfTime, Undecided
+from starfree.base.errors import LimitReached, Undecided
 from starfree.extract.model import Model
 from starfree.extract.tables.classes import Classes
 from starfree.extract.tables.layer import Layer
@@ -24,10 +26,10 @@ from starfree.verify.abstraction.either import Either, may_break
 from starfree.verify.abstraction.influence import Influence, influences
 from starfree.verify.claim import Evidence
 from starfree.verify.context import Context, context_of, cover, first_model, on_one_model, on_several_models
+from starfree.verify.turns import persist
 
 NAME = "abstraction"
 SPARE = 0.05  # of its layer's output: unless some head moves less than that, there is nothing to gain
-EXACT_CLASSES = 30_000  # in a layer. Merging starts at the first that would have more, since radii grow with depth
 
 
 class Grain(NamedTuple):
@@ -35,11 +37,7 @@ class Grain(NamedTuple):
     boxes: int  # for one head's values, and for a layer's queries or keys
 
 
-GRAINS = (Grain(0.3, 64), Grain(0.1, 256), Grain(0.03, 1024), Grain(0.01, 4096))
-
-
-class _Crowded(Exception):
-    """An exact layer, at the depth given, has too many classes."""
+GRAINS = (Grain(0.1, 128), Grain(1e-2, 256), Grain(1e-3, 256), Grain(1e-4, 512))
 
 
 class Merged(Either):
@@ -48,6 +46,7 @@ class Merged(Either):
     def __init__(self, model: Model, heads: Mapping[str, Influence], first: int, grain: Grain, budget: Budget) -> None:
         self.heads, self.boxed_from, self.grain = heads, first, grain
         super().__init__(model.network(budget), model.runner, model.alphabet)
+        self.unmask(model.unmasked)
 
     def _values(self, head: str, depth: int) -> Classes:
         exact = super()._values(head, depth)
@@ -60,18 +59,10 @@ class Merged(Either):
             scoring.sides = [Boxes(side.name, self.grain.boxes) for side in scoring.sides]
         return super()._sides(scoring, layer)
 
-    def keeps(self, context: Context, outer: Budget) -> bool:
+    def keeps(self, context: Context, budget: Budget) -> bool:
         """Whether every label that may occur is one that the context allows."""
-
-        def pause() -> None:
-            outer.check()
-            for depth, layer in enumerate(self.layers):
-                if 0 < depth < self.boxed_from and len(layer.classes) > EXACT_CLASSES:
-                    raise _Crowded(depth)
-
         breaks, program = may_break(context), replace(self.program, output=self.label)
-        pairs = possible_labels(program, context.machine, replace(outer, pause=pause))
-        return not any(breaks[pair].any() for pair in pairs)
+        return not any(breaks[pair].any() for pair in possible_labels(program, context.machine, budget))
 
 
 def _prove(evidence: Evidence, budget: Budget) -> None:
@@ -83,21 +74,20 @@ def _prove(evidence: Evidence, budget: Budget) -> None:
     if min(head.share for head in heads.values()) > SPARE:
         return
     context = context_of(evidence.claim, exact.readout.label_count, budget)
-    first, grains = exact.network.output.depth, list(GRAINS)
-    while grains:
-        merged = Merged(model, heads, first, grains[0], budget)
+    # The earlier the merging starts, the fewer the classes, but the further the radii grow.
+    for first, grain in itertools.product(range(1, len(exact.layers)), GRAINS):
+        merged = Merged(model, heads, first, grain, budget)
         try:
-            if merged.keeps(context, budget):
-                # Margins between the centres of boxes would say nothing about the model.
+            proved = persist(partial(merged.keeps, context), budget)
+        except LimitReached:
+            if grain == GRAINS[0]:  # all that is left to try is larger still
+                raise
+        except Undecided:  # such as bounds that are infinite, or that let a score overcome a mask
+            budget.check()
+        else:
+            if proved:  # margins between the centres of boxes would say nothing about the model
                 cover(evidence, NAME, [replace(merged.fidelity, margins={}), *context.grounds])
                 return
-            del grains[0]
-        except _Crowded as crowded:
-            (first,) = crowded.args
-        except Undecided as obstacle:  # such as bounds that are infinite, or that let a score overcome a mask
-            if isinstance(obstacle, OutOfTime | LimitReached) or evidence.counterexample is not None:
-                raise
-            del grains[0]
 
 
 run, run_on_several = on_one_model(_prove), on_several_models(_prove)
