@@ -11,8 +11,10 @@ from starfree.extract.model import Model
 from starfree.logic.language import Automaton
 from starfree.verify.claim import Claim
 from starfree.verify.conclude import conclude
+from starfree.verify.counts.solver import CountSolver
+from starfree.verify.counts.sweep import Sweep
 from starfree.verify.decide import decide
-from tests.graphs import graph
+from tests.graphs import graph, pattern, stored
 from tests.machines import regex
 
 MASKS = {
@@ -41,8 +43,8 @@ def counter(keys, values, threshold=0.0, *, mask="left", kind="softmax", rounded
     return Model(proto, Description({"a": 0, "b": 1}, threshold=threshold, **more), "model")
 
 
-def verdict(model, pattern, kind="equiv", engine="smt", **more):
-    target = Automaton(pattern, regex(pattern, "ab"))
+def verdict(model, text, kind="equiv", engine="smt", **more):
+    target = pattern(text)
     operands = (target, model) if kind == "implies" else (model, target)
     return conclude(decide(Claim(kind, operands, **more), Budget.of(30), [engine]))
 
@@ -107,9 +109,69 @@ def test_coverage_agrees_with_brute_force(seed):
     keys, values, queries = rng.normal(size=(3, 3)) * 2
     frame = {"prefix": (2,)} if seed % 2 else {}
     model = counter(keys, values, np.tanh(values[:2].mean()), then="y = Tanh(z)", queries=queries, **frame)
-    pattern = "a*" if model.label((0,) * 5) else "b*"
-    target = regex(pattern, "ab")
+    text = "a*" if model.label((0,) * 5) else "b*"
+    target = regex(text, "ab")
     words = (word for n in range(not frame, 11) for word in itertools.product((0, 1), repeat=n))
     first = next((len(word) for word in words if model.label(word) != target.label(word)), None)
-    found = verdict(model, pattern, max_length=10)
+    found = verdict(model, text, max_length=10)
     assert (len(found.counterexample) if found.fails else None, found.verdict != "unknown") == (first, True)
+
+
+def test_a_trained_model_is_refuted_at_the_shortest_length_near_its_boundary():
+    majority = stored("models/ahat_majority")
+    balanced = Automaton("balanced", regex("(01|10)*1", "01"))
+    found = conclude(decide(Claim("implies", (balanced, majority)), Budget.of(60), ["smt"]))
+    first = next(n for n in itertools.count() if not majority.label((0, 1) * n + (1,)))
+    assert (len(found.counterexample), found.shortest) == (2 * first + 1, True)
+
+
+def test_two_trained_models_differ_first_where_their_counts_say():
+    models = stored("models/ahat_majority"), stored("models/soft_mha_meanpool_dynamo")
+    found = conclude(decide(Claim("equiv", models), Budget.of(60), ["smt"]))
+    words = ((0,) * k + (1,) * (n - k) + (end,) for n in itertools.count() for k in range(n + 1) for end in (0, 1))
+    first = next(word for word in words if models[0].label(word) != models[1].label(word))
+    assert (len(found.counterexample), found.shortest) == (len(first), True)
+
+
+def test_a_boundary_that_two_models_share_is_followed_far():
+    claim = Claim("equiv", (stored("models/ahat_majority"), stored("models/ahat_majority")), max_length=100)
+    found = conclude(decide(claim, Budget.of(60), ["smt"]))
+    assert found.holds
+    assert "4 ulp" in str(found)
+
+
+def test_a_tie_is_settled_only_by_running_all_its_words():
+    model = counter([0, 0, 0], [-1, 1, 0], mask="both", then="y = Neg(z)")  # a tie rejects, if the sum is exact
+    assert verdict(model, "a+|aab|aba|baa", on=pattern(".{1,3}|aabb")).holds
+    found = verdict(model, "a+", on=pattern("(ab|ba){8}"), max_length=16)
+    assert (found.verdict, found.lengths) == ("unknown", 15)
+
+
+def test_counts_that_break_the_claim_are_named_where_the_word_is_too_long_to_run():
+    found = verdict(counter([0, 10, 0], [0, 1, 0], 0.4), ".*b.*")  # one b holds out against 33,039 a's
+    assert found.verdict == "unknown"
+    assert 25_000 < found.lengths < 33_040
+    assert "too long to replay" in found.reasons[0]
+
+
+@pytest.mark.parametrize("method", ["Sweep", "CountSolver"])
+@pytest.mark.parametrize("seed", range(6))
+def test_each_method_alone_agrees_with_brute_force(monkeypatch, method, seed):
+    monkeypatch.setattr({"Sweep": CountSolver, "CountSolver": Sweep}[method], "steps", lambda _: iter(()))
+    rng = np.random.default_rng(seed)
+    keys, values, queries = rng.normal(size=(3, 3)) * [[0.5], [1], [0.5]]
+    settings = {"queries": queries, "then": "y = Tanh(z)", "prefix": (2,) * (seed % 2)}
+    models = tuple(counter(keys, values, np.tanh(values[:2].mean()) + shift, **settings) for shift in (0, 0.002))
+    words = ((0,) * k + (1,) * (n - k) + (end,) for n in range(30) for k in range(n + 1) for end in (0, 1))
+    first = next((len(word) for word in words if models[0].label(word) != models[1].label(word)), None)
+    found = conclude(decide(Claim("equiv", models, max_length=30), Budget.of(60), ["smt"]))
+    assert found.lengths == (30 if first is None else first - 1)
+
+
+@pytest.mark.parametrize("kind", WEIGHTS)
+def test_counts_agree_with_the_automaton_of_rounded_weights(kind):
+    model = counter([0, 1, 0], [-1, 1, 0], 0.1, kind=kind, rounded=True, queries=[1, -1, 0])
+    machine = Automaton("its automaton", model.automaton(Budget.of(30)))
+    assert conclude(decide(Claim("equiv", (model, machine), max_length=100), Budget.of(60), ["smt"])).holds
+    explicit, by_counts = (verdict(model, "b+", "implies", engine) for engine in ("explicit", "smt"))
+    assert len(explicit.counterexample) == len(by_counts.counterexample)

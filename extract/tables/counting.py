@@ -6,28 +6,58 @@ arithmetic the order of the tokens does not matter. In floating point it does, b
 
 from __future__ import annotations
 
+import itertools
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from starfree.base.arrays import Floats, Ints
+from starfree.base.arrays import Array, Bools, Floats, Ints
 from starfree.base.errors import Undecided
-from starfree.extract.lift.network import Bias, Mixed, Network, Offsets, Positions, Shares, Term, Tokens
-from starfree.extract.runner import Runner
+from starfree.extract.lift.network import Bias, Mixed, Network, Offsets, Positions, Shares, Term, Tokens, terms_below
+from starfree.extract.runner import Runner, read_labels
+from starfree.extract.tables.affine import OWN, TINY, Affine, Form, Value
 from starfree.extract.tables.evaluate import KEY, QUERY, Cells, Evaluation
 from starfree.extract.tables.readout import certain_labels
 from starfree.extract.tables.scoring import Scoring
-from starfree.extract.tables.tally import UNDERFLOW, side_of
+from starfree.extract.tables.tally import UNDERFLOW, Rounding, side_of
 from starfree.logic.program import NO_LABEL, Fidelity
+
+FAR = 300.0  # a gap between scores whose exponential float64 still holds, with room for the counts
+SLOPES_AT_ONCE = 1 << 19  # more would only leave the cache
+WIDEST = 512  # entries of a cell, past which forms would take too much memory
 
 
 class Cones(NamedTuple):
-    """Sets of count vectors. In set m, token k occurs if `present[k]`, and `low <= count[j] / count[k] <= high`."""
+    """Sets of count vectors, with a column for each letter and a last one for the number 1.
 
-    present: Ints  # the tokens that occur
-    low: Floats  # by set, j and k, over the tokens that occur
+    A vector is in set m if some multiple of it lies between `low[m]` and `high[m]`, the letters in `present[m]`
+    occur, and it has at most `longest[m]` letters.
+    """
+
+    low: Floats
     high: Floats
+    present: Bools
+    longest: Floats
+
+    @classmethod
+    def at(cls, counts: Array) -> Cones:
+        """One for each row of letter counts."""
+        rows = np.column_stack([counts, np.ones(len(counts))])
+        return cls(rows, rows, rows > 0, rows[:, :-1].sum(1))
+
+    def take(self, rows: Array | slice) -> Cones:
+        return Cones(self.low[rows], self.high[rows], self.present[rows], self.longest[rows])
+
+
+class Odds(NamedTuple):
+    """By head, query, j and k: bounds on the weight of one key j over that of one key k. They are 0 where j is k."""
+
+    least: Floats
+    most: Floats
+    may_beat: Floats  # 1 where `most` is no bound
+    beats: Floats  # 1 where j leaves k nothing
 
 
 class NotCounting(Undecided):
@@ -36,10 +66,13 @@ class NotCounting(Undecided):
 
 
 class CountModel:
-    """Tokens are the letters, then the prefix and the suffix. `scores[term]` is by head, query token and key token."""
+    """Tokens are the letters, then the prefix and the suffix. `scores[term]` is by head, query token and key token.
 
-    def __init__(self, network: Network, runner: Runner) -> None:
-        self.network, self.about = network, runner.description
+    If `real`, the sums over the keys are exact, and `network` must have been lifted for exact arithmetic.
+    """
+
+    def __init__(self, network: Network, runner: Runner, real: bool = False) -> None:
+        self.network, self.about, self.real = network, runner.description, real
         self.ids = np.array([*self.about.tokens.values(), *self.about.prefix, *self.about.suffix])
         self.heads = [term for term in network.attention if isinstance(term, Mixed)]
         if not self.heads or len(self.heads) < len(network.attention):
@@ -48,8 +81,8 @@ class CountModel:
         biased = any(isinstance(term, Bias) for term in network.terms)
         if biased or self.about.min_probability is not None or any(each.classes > 1 for each in patterns):
             raise NotCounting("it depends on positions")
-        if any(term.weights and (term.depth > 1 or not isinstance(term.weights, Shares)) for term in self.heads):
-            raise NotCounting("it has several layers of attention, or rounds its weights")
+        if any(term.weights and term.depth > 1 for term in self.heads):
+            raise NotCounting("it has several layers of attention")
         self.tokens: dict[Term, Cells] = {}  # the leaves, by token
         for term in network.terms:
             if isinstance(term, Tokens):
@@ -60,9 +93,26 @@ class CountModel:
         self.scorings = {term: Scoring(term.contest, Fidelity(), True) for term in self.heads if term.weights}
         self.visible: dict[Mixed, int] = {}  # an offset that each attention sees
         self.scores = {term: self._scores(term, scoring) for term, scoring in self.scorings.items()}
+        self.odds = {term: self._odds(term) for term in self.heads}
+        self.roundings = {
+            term: [Rounding(term, scoring, head) for head in np.unique(term.head).tolist()]
+            for term, scoring in self.scorings.items()
+            if not isinstance(term.weights, Shares)
+        }
+        self.rounds = bool(self.roundings)
+        if any(self.scores[term].spread.any() for term in self.roundings):
+            raise NotCounting("it rounds its weights, and its scores are not exact")
+        self._tables: dict[Term, Cells] = {}
+        self._columns = np.minimum(np.arange(len(self.ids)), len(self.about.tokens))  # of a cone, by token
+        widths = [math.prod(term.cell) for term in network.terms if term.depth]
+        self._plain = max(widths) > WIDEST
+        self._batch = 1 + SLOPES_AT_ONCE // (4 * max(widths) ** 2 * (len(self.ids) if self.pooled else 1))
         # Which token is read: a fixed one of the frame, or the first or last letter. Pooling may read none.
         frame = self.about.suffix if network.read_last else self.about.prefix
         self.read = None if not frame else len(self.ids) - 1 if network.read_last else len(self.about.tokens)
+        last = terms_below([network.output], through_attention=False)
+        if not any(isinstance(term, Tokens) or (isinstance(term, Mixed) and term.weights) for term in last):
+            self.read = 0
 
     @property
     def label_count(self) -> int:
@@ -93,71 +143,181 @@ class CountModel:
             raise NotCounting("its scores are not finite")
         return found
 
-    def labels(self, cones: Cones, read: int, longest: float) -> Ints:
-        """The one label of all framed words of up to `longest` tokens in each cone, or `NO_LABEL` if in doubt.
+    def _odds(self, term: Mixed) -> Odds:
+        others = 1.0 - np.eye(len(self.ids)) * np.ones((1, len(self.ids), 1, 1))
+        if not isinstance(term.weights, Shares):
+            return Odds(others, others, 0 * others, 0 * others)
+        scores = self.scores[term].map(lambda x: x.astype(np.float64))
+        gap = scores.centre[..., :, None] - scores.centre[..., None, :]
+        slack = scores.spread[..., :, None] + scores.spread[..., None, :]
+        low, high = gap - slack, gap + slack
+        if term.weights.kind == "softmax":
+            least, most = np.exp(np.minimum(low, FAR)), np.exp(np.clip(high, -FAR, FAR))
+            return Odds(least * others, most * others, (high > FAR) * others, 0 * gap)
+        tie = (low == 0) & (high == 0)
+        return Odds(tie * others, tie * others, ((high >= 0) & ~tie) * others, (low > 0) * others)
 
-        If `longest` is infinite, sums are taken to be exact.
+    def labels(self, cones: Cones, read: int) -> Ints:
+        """The one label of all framed words in each cone, or `NO_LABEL` if in doubt.
+
+        With rounded weights, the last column of the cones must be 1, and some token must be sure to occur.
         """
-        count, present = len(cones.low), cones.present
-        rows = np.tile(present, count)  # each token that occurs, in each cone
-        given = {term: cells.map(lambda x: x[rows]) for term, cells in self.tokens.items()}
-        doubt = np.zeros(count, bool)
+        parts = [slice(at, at + self._batch) for at in range(0, len(cones.low), self._batch)]
+        with np.errstate(all="ignore"):
+            labels = np.concatenate([self._labels(cones.take(part), read, self._plain) for part in parts])
+            # Past a quantiser, intervals know that a value is exact, even if it is on the next rounding boundary.
+            again = (labels == NO_LABEL) & ((cones.low == cones.high).all(1) | self.rounds)
+            if again.any() and not self._plain:
+                labels[again] = self._labels(cones.take(again), read, True)
+        return labels
 
-        def by_cone(term: Term, entries: Ints | slice = slice(None)) -> Cells:
-            return Evaluation(given).cells(term).map(lambda x: x.reshape(count, len(present), -1)[..., entries])
-
-        for term in sorted(self.heads, key=lambda term: term.depth):
-            with np.errstate(invalid="ignore", over="ignore"):
-                found = _mean_of(by_cone(term.value, term.source.ravel()), *self._weights(term, cones), longest, term)
-            doubt |= ~np.isfinite(found.centre + found.spread).reshape(count, -1).all(1)
-            given[term] = found.map(np.nan_to_num)
-        scores = by_cone(self.network.output)
-        doubt |= ~np.isfinite(scores.centre + scores.spread).all((1, 2))
-        labels, _ = certain_labels(scores.map(lambda x: x[:, present.tolist().index(read)]), self.about)
-        return np.where(doubt, NO_LABEL, labels)
-
-    def _weights(self, term: Mixed, cones: Cones) -> tuple[Floats, Floats]:
-        """Bounds on the weight of all keys of one token: by cone, query, key and entry of the cell."""
-        present, count = cones.present, len(cones.present)
-        least = most = np.ones(
-            (1, count, count, count)
-        )  # by head, query, j and k: the odds of one key j over one key k
-        loses = np.zeros((1, count, count), bool)
-        if isinstance(term.weights, Shares):
-            scores = self.scores[term].map(lambda x: x[:, present][:, :, present].astype(np.float64))
-            gap = scores.centre[..., :, None] - scores.centre[..., None, :]
-            slack = (scores.spread[..., :, None] + scores.spread[..., None, :]) * ~np.eye(count, dtype=bool)
-            if term.weights.kind == "softmax":
-                slack = slack + np.abs(gap) * np.finfo(term.dtype).eps
-                least, most = (np.exp(np.clip(gap + sign * slack, -300, 300)) for sign in (-1, 1))
-                least, most = least * (gap - slack > -300), np.where(gap + slack < 300, most, np.inf)
-            elif ((slack > 0) & (np.abs(gap) <= slack)).any():
-                raise Undecided(f"the {term.contest.node} has scores so close that their tie is not certain")
-            else:
-                least = most = 1.0 * (gap == 0)
-                loses = np.asarray((gap > 0).any(-2))
-        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-            low, high = (
-                1 / np.nan_to_num(ratio[:, None, None] * odds, nan=0, posinf=np.inf).sum(-2) * ~loses
-                for ratio, odds in ((cones.high, most), (cones.low, least))
+    def _labels(self, cones: Cones, read: int, plain: bool) -> Ints:
+        about, output = self.about, self.network.output
+        found = self.evaluation(cones, np.array([read]), plain)
+        if plain or output.dtype.kind != "f":
+            labels = certain_labels(found.cells(output).map(lambda x: x.reshape(len(x), -1)), about)[0]
+            return np.where(found.wild, NO_LABEL, labels)
+        scores = found.form(output).shaped(-1)
+        labels = read_labels(scores.centre, about)[0]
+        if about.threshold is not None:  # which is rounded to the type of the scores
+            noise = scores.radius[:, 0] * (1 + OWN) + abs(about.threshold) * float(np.finfo(output.dtype).eps)
+            certain = np.abs(scores.centre[:, 0] - about.threshold) > noise
+        else:
+            own = np.arange(scores.centre.shape[1]) == (labels[:, None] if about.accept is None else about.accept)
+            centre, slopes, rest = (
+                (x * (own if x.ndim == 2 else own[..., None, :])).sum(-1, keepdims=True)
+                for x in (scores.centre, scores.slopes, scores.rest)
             )
-        heads = term.head.ravel() * (len(most) > 1)
-        return np.moveaxis(low[:, heads], 1, -1), np.moveaxis(high[:, heads], 1, -1)
+            lead = scores + -Form(centre, slopes, rest)  # of each class over that one
+            noise = lead.radius + OWN * scores.size.max(1, keepdims=True)
+            certain = (own | (lead.centre < -noise)).all(1) | (lead.centre > noise).any(1)
+        return np.where(certain & ~found.wild, labels, NO_LABEL)
+
+    def evaluation(self, cones: Cones, queries: Ints, plain: bool) -> Affine:
+        """Its rows are the query tokens, in each cone."""
+        rows = len(cones.low) * len(queries)
+
+        def leaf(term: Term) -> Value | None:
+            if term.constant:
+                return self._by_token(term).map(lambda x: x[:1])
+            if not term.depth:
+                return self._by_token(term).map(lambda x: x[np.resize(queries, rows)])
+            if not isinstance(term, Mixed):
+                return None
+            if term in self.roundings:
+                return self._rounded(term, cones, queries).map(lambda x: x.reshape(rows, *term.cell))
+            return self._mean(term, cones, queries, plain).shaped(*term.cell)
+
+        return Affine(leaf, rows, plain)
+
+    def _by_token(self, term: Term) -> Cells:
+        if term not in self._tables:
+            self._tables[term] = Evaluation(self.tokens).cells(term)
+        return self._tables[term]
+
+    def _weights(self, term: Mixed, cones: Cones, queries: Ints) -> tuple[Floats, Floats]:
+        """Bounds on the weight of all the keys of one token, in exact arithmetic: by cone, query, head and key."""
+        odds = Odds(*(x[:, queries] for x in self.odds[term]))
+        low, high, present = (x[:, self._columns] for x in cones[:3])
+
+        def rivals(counts: Array, each: Floats) -> Floats:
+            return np.asarray(np.tensordot(counts, each, (1, 2)).swapaxes(1, 2))
+
+        least = low[:, None, None] / (low[:, None, None] + rivals(high, odds.most))
+        most = high[:, None, None] / (high[:, None, None] + rivals(low, odds.least))
+        least = np.where((least > 0) & (rivals(high, odds.may_beat) == 0), least, 0)
+        return least, np.where((high[:, None, None] > 0) & (rivals(present, odds.beats) == 0), most, 0)
+
+    def _mean(self, term: Mixed, cones: Cones, queries: Ints, plain: bool) -> Form:
+        """Weights that sum to 1, times values. Below, the axes are cone, query, key and entry."""
+        keys, entries, count = len(self.ids), term.source.ravel(), len(cones.low)
+        if term.value.depth:
+            below = self.evaluation(cones, np.arange(keys), plain)
+            values, wild = below.form(term.value).shaped(-1), below.wild.reshape(count, keys).any(1)
+        else:
+            values, wild = Form.of(self._by_token(term.value)).shaped(-1), np.zeros(count, bool)
+        centre, rest, radius = (
+            np.broadcast_to(x, values.centre.shape)[:, entries].reshape(-1, 1, keys, len(entries))
+            for x in (values.centre, values.rest, values.radius)
+        )
+        low, high = self._weights(term, cones, queries)
+        heads = term.head.ravel() * (low.shape[2] > 1)
+        in_head = heads == np.arange(low.shape[2])[:, None]
+        low, high = (x[:, :, heads].swapaxes(2, 3) for x in (low, high))
+        middle, leeway = (low + high) / 2, (high - low) / 2 + OWN * high + TINY
+        # The weights sum to 1, so values may be measured from anywhere. This pivot makes the leeway matter least.
+        pivot = (leeway * centre).sum(2) / leeway.sum(2)
+        apart = centre - pivot[:, :, None]
+        mean = pivot + (middle * apart).sum(2)
+        slopes = [(leeway * apart)[:, :, :, None] * in_head]
+        if values.slopes.shape[1]:  # the keys of one token differ by rounding, but their mean stays in its convex set
+            slopes.append(high[:, :, :, None] * values.slopes[..., entries].reshape(count, 1, keys, -1, len(entries)))
+        size = np.minimum((high * (np.abs(centre) + radius)).sum(2), (np.abs(centre) + radius).max(2))
+        rest = (high * rest).sum(2) + OWN * (np.abs(centre) + radius).max(2)
+
+        if not self.real:
+            # The products are summed in any order. So is a softmax's normaliser, which scales a head's entries alike.
+            info, terms = np.finfo(term.dtype), cones.longest[:, None, None] + keys
+            unit, steps = self._unit(term), terms + 8
+            if isinstance(term.weights, Shares) and term.weights.kind == "softmax":
+                # Each exponential is off by a few units, and by the rounding of its distance from the top score.
+                steps = steps + 16 + 2 * min(float(np.ptp(self.scores[term].centre)) + 1, UNDERFLOW)
+                common = _gamma(terms * unit)
+                slopes.append((common * mean)[:, :, None, None] * in_head)
+                moved = (leeway * np.abs(apart) + high * radius).sum(2)
+                rest, size = rest + common * moved, size * (1 + common)
+            lost = terms * max(float(info.smallest_subnormal), 1e-37) * (1 + (np.abs(centre) + radius).max(2))
+            rest = rest + _gamma(steps * unit) * size + 2 * lost
+            if term.weights is None:  # the sum comes before the division
+                rest = np.where(2 * terms * size < float(info.max), rest, np.inf)
+        rows = count * len(queries)
+        return Form(
+            mean.reshape(rows, -1),
+            np.concatenate([x.reshape(rows, -1, len(entries)) for x in slopes], 1),
+            np.where(np.reshape(wild, (-1, 1, 1)), np.inf, rest).reshape(rows, -1),
+        )
+
+    def _unit(self, term: Mixed) -> float:
+        return max(float(np.finfo(each.dtype).eps) / 2 for each in (term, term.weights or term))
+
+    def _rounded(self, term: Mixed, cones: Cones, queries: Ints) -> Cells:
+        """By cone, query and entry. More keys only shrink a share, so its bounds come from two corners of the box."""
+        few, many = cones.low[:, self._columns], cones.high[:, self._columns]
+        assert (cones.low[:, -1] == 1).all() and (cones.high[:, -1] == 1).all() and few.any(1).all()
+        centre, radius = np.zeros((2, len(few), len(queries), term.head.size))
+        for (at, query), rounding in itertools.product(enumerate(queries), self.roundings[term]):
+            entries = term.head.ravel() == rounding.number
+            values = self._by_token(term.value).map(partial(_entries, taken=term.source.ravel()[entries]))
+            scores = np.broadcast_to(self.scores[term].centre[rounding.number, query].astype(np.float64), few.shape)
+            low, high = rounding.bounds(scores, many)[0], rounding.bounds(scores, few)[1]
+            found = rounding.weights(np.clip(low, 0, high).ravel(), high.ravel())
+            weights, doubt = (x.reshape(few.shape) * (many > 0) for x in (found.centre.astype(float), found.spread))
+            total = rounding.total(weights, many, values)
+            # What the keys that may be missing, and the weights in doubt, may change; and the rounding of that sum.
+            size = np.abs(values.centre) + values.spread
+            moved = (np.abs(weights) * (many - few) + doubt * many) @ size
+            error = _gamma((many.sum(1, keepdims=True) + 2) * self._unit(term))
+            moved += (moved > 0) * error * ((np.abs(weights) + doubt) * many @ size)
+            centre[:, at, entries] = total.centre
+            radius[:, at, entries] = np.where(error < 0.25, total.spread + moved, np.inf)
+        return Cells(centre.astype(term.dtype), radius if radius.any() else None)
+
+    def pulls(self, read: int) -> Floats:
+        """Roughly, the weight that one count of each column of a cone has: one row for each head and query."""
+        rows = [np.ones((1, len(self.ids)))] * (self.pooled or self.rounds)
+        for term, scores in self.scores.items():
+            each = scores.centre[:, slice(None) if self.pooled else [read]].reshape(-1, len(self.ids)).astype(float)
+            gap = each - each.max(1, keepdims=True)
+            if isinstance(term.weights, Shares) and term.weights.kind == "average":
+                gap = -40.0 * (each[:, :, None] < each[:, None, :]).sum(2)
+            rows.append(np.exp(np.maximum(gap, -FAR)))
+        return np.asarray(np.vstack(rows) @ (self._columns[:, None] == np.arange(len(self.about.tokens) + 1)))
 
 
-def _mean_of(values: Cells, low: Floats, high: Floats, longest: float, term: Mixed) -> Cells:
-    """Weights between `low` and `high` that sum to 1, times values by cone, key and entry."""
-    centre, spread = values.centre[:, None].astype(np.float64), values.spread[:, None]
-    middle, leeway = (low + high) / 2, (high - low) / 2 + 1e-12 * high
-    pivot = (middle * centre).sum(2, keepdims=True) / middle.sum(2, keepdims=True)
-    # About the pivot, the middle weights contribute nothing. No mean leaves the hull of its values, either.
-    reach = (leeway * np.abs(centre - pivot) + high * spread).sum(2)
-    bottom = np.maximum(pivot[:, :, 0] - reach, np.where(high > 0, centre - spread, np.inf).min(2))
-    top = np.minimum(pivot[:, :, 0] + reach, np.where(high > 0, centre + spread, -np.inf).max(2))
-    size = np.minimum((high * (np.abs(centre) + spread)).sum(2), (np.abs(centre) + spread).max(2))
-    # Two sums of up to `longest` terms, one for the weights and one for the values, each in any order.
-    error = (longest + 16) * float(np.finfo(term.dtype).eps) if longest < math.inf else 1e-12
-    rounding = (size * error / (1 - error) + 1e-30) if error < 0.5 else np.inf
-    found = ((bottom + top) / 2).astype(term.dtype)
-    radius = np.maximum(top - found, found - bottom) + rounding
-    return Cells(found, radius).map(lambda x: x.reshape(-1, *term.cell))
+def _entries(x: Array, taken: Ints) -> Array:
+    return x.reshape(len(x), -1)[:, taken]
+
+
+def _gamma(error: Floats) -> Floats:
+    """The relative error of so many units of rounding in a row (Higham 2002, lemma 3.1)."""
+    return np.where(error < 0.25, error / (1 - error), np.inf)

@@ -24,16 +24,11 @@ def counts_without_bound(term: Mixed) -> Undecided:
     return Undecided(f"the {term.contest.node} averages over all positions, so the model counts without bound", REMEDY)
 
 
-class RoundedHead(p.Counting):
-    """`sums` numbers what the head puts out."""
+class Rounding:
+    """One head's weights, as a function of its shares. In row m it has `counts[m, k]` keys of score `scores[m, k]`."""
 
-    def __init__(
-        self, term: Mixed, scoring: Scoring, number: int, values: Classes, shorten: Callable[[int, str], None]
-    ) -> None:
-        self.term, self.scoring, self.number, self.values, self.shorten = term, scoring, number, values, shorten
-        self.name = f"head {number} of the {term.contest.node}"
-        self.sums = Classes(f"the sums of {self.name}", True)
-        self.reach = math.inf  # the most keys whose weights are certain
+    def __init__(self, term: Mixed, scoring: Scoring, number: int) -> None:
+        self.term, self.scoring, self.number = term, scoring, number
         assert term.weights
         steps = [each for each in terms_below([term.weights], False) if not each.constant]
         self.shares = next(each for each in steps if isinstance(each, Shares))
@@ -42,15 +37,9 @@ class RoundedHead(p.Counting):
         if outside or scoring.biases or not all(is_entrywise(each) and each.cell == self.shares.cell for each in own):
             raise counts_without_bound(term)
         self.unit = float(np.finfo(self.shares.dtype).eps) / 2
-        if not self._vanishes(np.array([1.01e-6]))[0]:
-            raise counts_without_bound(term)
-        crowds = np.unique(np.geomspace(1, 1e6, 2000).astype(np.int64))
-        self.crowd = int(crowds[self._vanishes(1 / crowds).argmax()])  # so many equal keys all have no weight
-        self.visible, self.hidden = scoring.split(number)
-        self.side = side_of(self.visible, self.name)
 
-    def _weights(self, low: Floats, high: Floats, noting: bool = False) -> tuple[Array, Bools]:
-        """The weight of a share that lies between `low` and `high`, and whether that is certain."""
+    def weights(self, low: Floats, high: Floats, noting: bool = False) -> Cells:
+        """The weight of a share that lies between `low` and `high`."""
         kind = self.shares.dtype
         roles = tuple(KEY if k == self.term.contest.key else QUERY for k in self.shares.varying)
         # The interval must end at `high` exactly, for a share may sit on a rounding boundary and never pass it.
@@ -64,24 +53,9 @@ class RoundedHead(p.Counting):
         evaluation = Evaluation({}, self.scoring.fidelity if noting else None)
         evaluation.values[self.shares, roles] = along(cells, QUERY)
         assert self.term.weights
-        found = evaluation.value((self.term.weights, roles)).map(lambda x: x.reshape(-1, len(low))[self.number])
-        return found.centre, found.spread == 0
+        return evaluation.value((self.term.weights, roles)).map(lambda x: x.reshape(-1, len(low))[self.number])
 
-    def _vanishes(self, high: Floats) -> Bools:
-        weight, certain = self._weights(np.zeros(len(high)), high)
-        return np.asarray(certain & (weight == 0))
-
-    def scores(self, queries: Ints, keys: Ints) -> Floats:
-        seen = self.scoring.of_head(self.number, queries, keys, self.visible[0].at)[0]
-        if seen.spread.any() or not np.isfinite(seen.centre).all():
-            raise Undecided(f"the scores of {self.name} are not exact and finite", "Round them, as `discretise` does.")
-        for region in self.hidden:
-            masked = self.scoring.of_head(self.number, queries, keys, region.at)[0]
-            if not self.scoring.keeps_apart(self.number, seen, masked, UNDERFLOW):
-                raise Undecided(f"the mask of {self.name} leaves some weight on the keys that it hides", REMEDY)
-        return seen.centre.astype(np.float64)
-
-    def _shares(self, scores: Floats, counts: Ints) -> tuple[Floats, Floats]:
+    def bounds(self, scores: Floats, counts: Ints) -> tuple[Floats, Floats]:
         """Bounds on the share of one key with each score, as onnxruntime computes it in any order.
 
         For a score above all that occur, it is the share of the first such key to come.
@@ -97,45 +71,82 @@ class RoundedHead(p.Counting):
         alone = (gap == 0) & ((counts * (gap < 0) * (odds > 1e-300)).sum(1, keepdims=True) == 0)
         return np.where(alone, exact, low), np.where(gap == 0, np.minimum(high, exact), high)
 
+    def total(self, weights: Floats, counts: Array, values: Cells) -> Cells:
+        """The sum of `counts` times `weights` times `values`, as onnxruntime computes it in any order."""
+        entries, mass = values.centre.astype(np.float64), weights * counts
+        total, size = mass @ entries, np.abs(mass) @ (np.abs(entries) + values.spread)
+        # On a common grid, with room to spare, no partial sum is rounded in any order.
+        grid = _quantum(weights) * _quantum(entries)
+        steps = ((weights != 0) * counts).sum(1, keepdims=True) + 2
+        rounded = size * self.unit >= grid
+        rounded |= values.radius is not None
+        radius = np.abs(mass) @ values.spread + rounded * 2 * steps * self.unit * size
+        return Cells(total.astype(self.term.dtype), radius if radius.any() else None)
+
+
+class RoundedHead(p.Counting):
+    """`sums` numbers what the head puts out."""
+
+    def __init__(
+        self, term: Mixed, scoring: Scoring, number: int, values: Classes, shorten: Callable[[int, str], None]
+    ) -> None:
+        self.scoring, self.number, self.values, self.shorten = scoring, number, values, shorten
+        self.name = f"head {number} of the {term.contest.node}"
+        self.sums = Classes(f"the sums of {self.name}", True)
+        self.reach = math.inf  # the most keys whose weights are certain
+        self.rounding = Rounding(term, scoring, number)
+        if not self._vanishes(np.array([1.01e-6]))[0]:
+            raise counts_without_bound(term)
+        crowds = np.unique(np.geomspace(1, 1e6, 2000).astype(np.int64))
+        self.crowd = int(crowds[self._vanishes(1 / crowds).argmax()])  # so many equal keys all have no weight
+        self.visible, self.hidden = scoring.split(number)
+        self.side = side_of(self.visible, self.name)
+
+    def _vanishes(self, high: Floats) -> Bools:
+        found = self.rounding.weights(np.zeros(len(high)), high)
+        return np.asarray((found.spread == 0) & (found.centre == 0))
+
+    def scores(self, queries: Ints, keys: Ints) -> Floats:
+        seen = self.scoring.of_head(self.number, queries, keys, self.visible[0].at)[0]
+        if seen.spread.any() or not np.isfinite(seen.centre).all():
+            raise Undecided(f"the scores of {self.name} are not exact and finite", "Round them, as `discretise` does.")
+        for region in self.hidden:
+            masked = self.scoring.of_head(self.number, queries, keys, region.at)[0]
+            if not self.scoring.keeps_apart(self.number, seen, masked, UNDERFLOW):
+                raise Undecided(f"the mask of {self.name} leaves some weight on the keys that it hides", REMEDY)
+        return seen.centre.astype(np.float64)
+
     def spent(self, scores: Floats, counts: Ints) -> Bools:
         """More keys only shrink a share, so a weight that is 0 from here down is 0 for good.
 
         Past `reach` nothing is claimed, so nothing need be remembered.
         """
-        high = self._shares(scores, counts)[1]
+        high = self.rounding.bounds(scores, counts)[1]
         distinct, back = np.unique(high, return_inverse=True)
         return np.asarray(
             self._vanishes(distinct)[back].reshape(high.shape) | (counts.sum(1, keepdims=True) > self.reach)
         )
 
     def saturated(self, scores: Floats, counts: Ints) -> Ints:
-        if self.shares.kind == "softmax":
+        if self.rounding.shares.kind == "softmax":
             return counts
         top = np.where(counts > 0, scores, -np.inf).max(1, keepdims=True)
         return np.asarray(np.minimum(counts, self.crowd) * (scores == top))
 
     def read(self, scores: Floats, values: Ints, counts: Ints) -> Ints:
-        low, high = self._shares(scores, counts)
+        low, high = self.rounding.bounds(scores, counts)
         counted = (counts > 0) & (values >= 0)
         weights = np.zeros(counts.shape)
         if counted.any():
             first, back = distinct_rows(pairs := np.column_stack([low[counted], high[counted]]))
-            weight, certain = self._weights(pairs[first, 0], pairs[first, 1], noting=True)
-            if len(doubtful := np.nonzero(counted)[0][~certain[back]]):
+            found = self.rounding.weights(pairs[first, 0], pairs[first, 1], noting=True)
+            if len(doubtful := np.nonzero(counted)[0][found.spread[back] != 0]):
                 self.reach = min(self.reach, int(counts[doubtful].sum(1).min()) - 1)
                 why = f"past {self.reach:,} positions, the order of a sum may decide how {self.name} rounds a weight"
                 self.shorten(int(self.reach), why)
-            weights[counted] = weight[back]
-        cells = self.values.column(0, np.maximum(values, 0))
-        entries, mass = cells.centre.astype(np.float64), weights * counts
-        total, size = mass @ entries, np.abs(mass) @ (np.abs(entries) + cells.spread)
-        # On a common grid, with room to spare, no partial sum is rounded in any order.
-        grid = _quantum(weights) * _quantum(entries)
-        steps = ((weights != 0) * counts).sum(1, keepdims=True) + 2
-        rounded = size * self.unit >= grid
-        rounded |= cells.radius is not None
-        radius = np.abs(mass) @ cells.spread + rounded * 2 * steps * self.unit * size
-        return self.sums.add([Cells(total.astype(self.term.dtype), radius if radius.any() else None)], len(total))
+            weights[counted] = found.centre[back]
+        total = self.rounding.total(weights, counts, self.values.column(0, np.maximum(values, 0)))
+        return self.sums.add([total], len(counts))
 
 
 def _quantum(numbers: Floats) -> float:

@@ -32,6 +32,7 @@ UNROLLED_LITERALS = 30_000_000  # literals in a bounded unrolling of a circuit
 CERTIFICATE_EDGES = 2_000_000  # edges of all machines in one certificate
 SMT_TRANSITIONS = 1500  # the automaton that the SMT engine puts into constraints
 SOLVED_LENGTH = 1 << 17  # letters in a solved-for word that is replayed
+SWEPT_VECTORS = 1 << 25  # vectors of letter counts that the SMT engine lists
 LEARNED_STATES = 500  # an automaton that is learned and only tested
 SUBFORMULAS = 100_000  # distinct parts of a formula that is written
 FO_COLUMNS = 1 << 14  # classes of letters in an FO formula, doubled by each free variable
