@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from starfree.automata.alphabet import Word
+from starfree.automata.cover import smallest_cover
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base.arrays import Ints
@@ -18,10 +19,12 @@ from starfree.logic.language import Automaton, Language
 from starfree.verify.claim import Claim, length_limit
 from starfree.verify.conclude import conclude
 from starfree.verify.decide import EngineName, decide
+from starfree.verify.search.queries import Oracle, is_model
 from starfree.verify.turns import Task, take_turns
 from starfree.verify.verdict import Lengths, Verdict, lengths_of
 
 TESTING_SHARE = 0.15  # of the time, kept for the fall-back
+PAST_HORIZON_SHARE = 0.4  # of the time, for reaching a length that the built machine does not
 QUICKLY_LEARNED = 8  # states. Once a hypothesis has more, building gets a head start
 HEAD_START = 1.0  # seconds
 TESTS = 32, 6  # random words, and their letters. They refute early hypotheses for less than an engine does
@@ -66,12 +69,17 @@ def extract_machine(
 def _prove(language: Language, budget: Budget, max_length: int | None, engine: EngineName) -> Extraction:
     longest = length_limit([language], max_length)
     found: list[Extraction] = []
+    partial: list[Extraction] = []  # short of `max_length`, which another engine may yet reach
 
     def build(budget: Budget) -> None:
         machine, fidelity = language.automaton(budget), language.fidelity()
         exact = fidelity.horizon >= longest
         lengths = lengths_of(min(longest, fidelity.horizon))
-        found.append(Extraction(machine, exact, lengths, "explicit", () if exact else (fidelity.reason,)))
+        if 0 <= fidelity.horizon < math.inf and is_model(language) and language.network(budget).counts:
+            # A head that counts forgets all at the horizon, so the machine would count the length to get there.
+            machine = smallest_cover(machine, int(fidelity.horizon), budget)
+        result = Extraction(machine, exact, lengths, "explicit", () if exact else (fidelity.reason,))
+        (found if exact or max_length is None else partial).append(result)
 
     def learn(budget: Budget) -> None:
         def grown(states: int) -> None:
@@ -81,16 +89,17 @@ def _prove(language: Language, budget: Budget, max_length: int | None, engine: E
         found.append(Extraction(machine, True, lengths_of(longest), f"learning and {proof.engine}", proof=proof))
 
     provers: list[EngineName] = ["sat", "projection", "abstraction"]
-    provers += ["search"] if max_length is not None else []
+    provers += ["smt", "search"] if max_length is not None else []
     oracles = [name for name in provers if engine in ("auto", name)]
     oracles += ["sat"] if engine in ("projection", "abstraction") else []  # which never find a word themselves
     tasks = [Task("explicit", build)] if engine in ("auto", "explicit") else []
     # Under a length limit, many machines are right, and the built one is that of the model itself.
     learning = Task("learning", learn, delay=HEAD_START if longest < math.inf else 0.05, share=3.0)
     tasks += [learning] if oracles and not language.alphabet.propositional else []
-    reasons = take_turns(tasks, lambda: bool(found), budget)
-    if found:
-        return found[0]
+    patience = budget.within(PAST_HORIZON_SHARE * budget.remaining)
+    reasons = take_turns(tasks, lambda: bool(found or (partial and not patience.remaining)), budget)
+    if found or partial:
+        return (found or partial)[0]
     raise reasons[0] if reasons else Undecided(f"the {engine} engine proves no automaton", "Use --engine auto.")
 
 
@@ -103,9 +112,8 @@ def _learn(
 ) -> tuple[Moore, Verdict]:
     """Angluin's loop, with the engines as the equivalence oracle. No large intermediate machine is built."""
     from starfree.automata.learn import Learner
-    from starfree.verify.search.queries import Oracle
 
-    if "search" not in oracles:
+    if "search" not in oracles and "smt" not in oracles:
         language.program(budget)  # give up now if nothing could be proved
     oracle, longest = Oracle([language], budget), math.inf if language.max_length is None else language.max_length
 
