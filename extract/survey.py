@@ -73,10 +73,12 @@ def _unlifted(model: Model, obstacle: Undecided) -> Guarantee:
 
 def _lifted(model: Model, network: Network, budget: Budget) -> Guarantee:
     longest = math.inf if model.max_length is None else model.max_length
+    built = False
     try:
         model.program(budget)
         with contextlib.suppress(OutOfTime, LimitReached, StartAgain):
             model.automaton(budget.within(SECONDS))
+            built = True
     except Undecided as obstacle:
         with contextlib.suppress(Undecided):
             CountModel(network, model.runner)
@@ -92,11 +94,15 @@ def _lifted(model: Model, network: Network, budget: Budget) -> Guarantee:
             "A true tie rule and integer positions have no such bound." if not network.counts else DISCRETISE,
         )
     lengths = "every length" if longest == math.inf else "every length that it runs"
+    if network.counts and not built:
+        why = (
+            "its attention weights are rounded, so claims can be proved up to the first length at which the order of a"
+            f" sum may decide a weight. There may be none, but its automaton was not finished in {SECONDS:g} seconds"
+        )
+        return Guarantee("bounded proof", -1, why, f"`starfree extract` finds that length. {DISCRETISE}")
     if network.counts:
         why = f"its attention weights are rounded, so it is finite-state: claims can be proved for {lengths}"
-        return Guarantee(
-            "proof", longest, why, "The automaton may be large, and a rounding boundary may bound the proof."
-        )
+        return Guarantee("proof", longest, why)
     return Guarantee("proof", longest, f"it is finite-state, so claims can be proved for {lengths}")
 
 

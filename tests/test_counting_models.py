@@ -8,12 +8,15 @@ import pytest
 from starfree.base.budget import Budget
 from starfree.extract.description import Description
 from starfree.extract.model import Model
+from starfree.extract.tables.counting import Cones, CountModel
 from starfree.logic.language import Automaton
+from starfree.logic.program import NO_LABEL
 from starfree.verify.claim import Claim
 from starfree.verify.conclude import conclude
 from starfree.verify.counts.solver import CountSolver
 from starfree.verify.counts.sweep import Sweep
 from starfree.verify.decide import decide
+from starfree.verify.extraction import extract_machine
 from tests.graphs import graph, pattern, stored
 from tests.machines import regex
 
@@ -175,3 +178,34 @@ def test_counts_agree_with_the_automaton_of_rounded_weights(kind):
     assert conclude(decide(Claim("equiv", (model, machine), max_length=100), Budget.of(60), ["smt"])).holds
     explicit, by_counts = (verdict(model, "b+", "implies", engine) for engine in ("explicit", "smt"))
     assert len(explicit.counterexample) == len(by_counts.counterexample)
+
+
+def test_the_order_of_a_sum_decides_a_label_of_a_trained_model():
+    """Both words have 15 zeros, 2,926 ones and the same last letter. See docs/guarantees.md."""
+    model = stored("models/qat_tomita1_round2")
+    words = (0,) * 15 + (1,) * 2926, (0, 0, 0, 1, 1, 1, 1, 1) * 5 + (1,) * 2901
+    counting = CountModel(model.network(Budget.of(30)), model.runner)
+    by_counts = counting.labels(Cones.at(np.array([[15, 2900], [15, 2926], [15, 2950]])), 1)
+    assert by_counts.tolist() == [0, NO_LABEL, 1]
+    if model.label(words[0]) == model.label(words[1]):
+        pytest.skip("this processor's softmax does not add in 8 lanes")
+    assert [model.label(word) for word in words] == [0, 1]
+
+
+def test_a_doubtful_weight_does_not_stop_a_proof_if_the_label_is_the_same_either_way():
+    model = stored("models/qat_tomita1_round2")
+    counting, counts = CountModel(model.network(Budget.of(30)), model.runner), np.array([[2, 797], [5, 939]])
+    assert counting.labels(Cones.at(counts), 1).tolist() == [model.label((0,) * a + (1,) * b) for a, b in counts]
+
+
+def test_extraction_up_to_a_horizon_and_past_it():
+    model = counter([0, np.log(3), 0], [0, 1, 0], 0.1, rounded=True)  # in aabb each a has a share of 1/8
+    found = extract_machine(model, Budget.of(60))
+    assert (found.exact, found.lengths, found.machine.states) == (False, 3, 2)
+    for longest, engine in ((3, "explicit"), (4, "auto"), (9, "smt")):
+        found = extract_machine(model, Budget.of(120), longest, engine)
+        assert (found.exact, found.lengths) == (True, longest)
+        rng = np.random.default_rng(0)
+        for word in (tuple(rng.integers(2, size=n).tolist()) for n in rng.integers(1, longest + 1, size=100)):
+            assert found.machine.label(word) == model.label(word)
+    assert not extract_machine(model, Budget.of(60), 4, "explicit").exact

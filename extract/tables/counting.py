@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +25,7 @@ from starfree.logic.program import NO_LABEL, Fidelity
 
 FAR = 300.0  # a gap between scores whose exponential float64 still holds, with room for the counts
 SLOPES_AT_ONCE = 1 << 19  # more would only leave the cache
+MOST_CASES = 256  # ways in which the doubtful weights of one vector may round
 WIDEST = 512  # entries of a cell, past which forms would take too much memory
 
 
@@ -163,18 +163,51 @@ class CountModel:
         With rounded weights, the last column of the cones must be 1, and some token must be sure to occur.
         """
         parts = [slice(at, at + self._batch) for at in range(0, len(cones.low), self._batch)]
+        queries = np.array([read])
         with np.errstate(all="ignore"):
-            labels = np.concatenate([self._labels(cones.take(part), read, self._plain) for part in parts])
+            labels = np.concatenate([self._labels(self.evaluation(cones.take(x), queries, self._plain)) for x in parts])
             # Past a quantiser, intervals know that a value is exact, even if it is on the next rounding boundary.
-            again = (labels == NO_LABEL) & ((cones.low == cones.high).all(1) | self.rounds)
+            single = np.asarray((cones.low == cones.high).all(1))
+            again = (labels == NO_LABEL) & (single | self.rounds)
             if again.any() and not self._plain:
-                labels[again] = self._labels(cones.take(again), read, True)
+                labels[again] = self._labels(self.evaluation(cones.take(again), queries, True))
+            if len(self.roundings) == len(self.heads) == 1 and not self.real:
+                for row in np.flatnonzero((labels == NO_LABEL) & single):
+                    labels[row] = self._by_cases(cones.low[row, self._columns], read)
         return labels
 
-    def _labels(self, cones: Cones, read: int, plain: bool) -> Ints:
+    def _by_cases(self, counts: Floats, read: int) -> int:
+        """The label of one vector, if it is the same whichever way its doubtful weights round.
+
+        The keys of one token have one score, and so one weight.
+        """
+        (term, roundings), options = next(iter(self.roundings.items())), []
+        for rounding in roundings:
+            low, high = (x[0] for x in rounding.bounds(self._row(rounding, read)[None], counts[None]))
+            found = rounding.weights(low, high)
+            for k, count in enumerate(counts):
+                each = rounding.each_weight(low[k], high[k]) if count and found.spread[k] else found.centre[k : k + 1]
+                if each is None:
+                    return NO_LABEL
+                options.append(each * (count > 0))
+        if not 1 < math.prod(map(len, options)) <= MOST_CASES:
+            return NO_LABEL
+        cases = np.array(list(itertools.product(*options)), np.float64).reshape(-1, len(roundings), len(counts))
+        centre, radius = np.zeros((2, len(cases), term.head.size))
+        for rounding, weights in zip(roundings, cases.swapaxes(0, 1), strict=True):
+            entries, values = self._values(rounding)
+            total = rounding.total(weights, counts, values)
+            centre[:, entries], radius[:, entries] = total.centre, total.spread
+        sums = Cells(centre.astype(term.dtype), radius if radius.any() else None).map(
+            lambda x: x.reshape(-1, *term.cell)
+        )
+        tokens = np.full(len(cases), read)
+        labels = self._labels(Affine(lambda t: sums if t is term else self._below(t, tokens), len(cases), True))
+        return int(labels[0]) if (labels == labels[0]).all() else NO_LABEL
+
+    def _labels(self, found: Affine) -> Ints:
         about, output = self.about, self.network.output
-        found = self.evaluation(cones, np.array([read]), plain)
-        if plain or output.dtype.kind != "f":
+        if found.plain or output.dtype.kind != "f":
             labels = certain_labels(found.cells(output).map(lambda x: x.reshape(len(x), -1)), about)[0]
             return np.where(found.wild, NO_LABEL, labels)
         scores = found.form(output).shaped(-1)
@@ -195,20 +228,20 @@ class CountModel:
 
     def evaluation(self, cones: Cones, queries: Ints, plain: bool) -> Affine:
         """Its rows are the query tokens, in each cone."""
-        rows = len(cones.low) * len(queries)
+        rows = len(tokens := np.tile(queries, len(cones.low)))
 
         def leaf(term: Term) -> Value | None:
-            if term.constant:
-                return self._by_token(term).map(lambda x: x[:1])
-            if not term.depth:
-                return self._by_token(term).map(lambda x: x[np.resize(queries, rows)])
             if not isinstance(term, Mixed):
-                return None
+                return self._below(term, tokens)
             if term in self.roundings:
                 return self._rounded(term, cones, queries).map(lambda x: x.reshape(rows, *term.cell))
             return self._mean(term, cones, queries, plain).shaped(*term.cell)
 
         return Affine(leaf, rows, plain)
+
+    def _below(self, term: Term, tokens: Ints) -> Cells | None:
+        """A term at these tokens, if no attention comes before it."""
+        return None if term.depth else self._by_token(term).map(lambda x: x[:1] if term.constant else x[tokens])
 
     def _by_token(self, term: Term) -> Cells:
         if term not in self._tables:
@@ -286,9 +319,7 @@ class CountModel:
         assert (cones.low[:, -1] == 1).all() and (cones.high[:, -1] == 1).all() and few.any(1).all()
         centre, radius = np.zeros((2, len(few), len(queries), term.head.size))
         for (at, query), rounding in itertools.product(enumerate(queries), self.roundings[term]):
-            entries = term.head.ravel() == rounding.number
-            values = self._by_token(term.value).map(partial(_entries, taken=term.source.ravel()[entries]))
-            scores = np.broadcast_to(self.scores[term].centre[rounding.number, query].astype(np.float64), few.shape)
+            (entries, values), scores = self._values(rounding), np.broadcast_to(self._row(rounding, query), few.shape)
             low, high = rounding.bounds(scores, many)[0], rounding.bounds(scores, few)[1]
             found = rounding.weights(np.clip(low, 0, high).ravel(), high.ravel())
             weights, doubt = (x.reshape(few.shape) * (many > 0) for x in (found.centre.astype(float), found.spread))
@@ -302,6 +333,15 @@ class CountModel:
             radius[:, at, entries] = np.where(error < 0.25, total.spread + moved, np.inf)
         return Cells(centre.astype(term.dtype), radius if radius.any() else None)
 
+    def _row(self, rounding: Rounding, query: int) -> Floats:
+        return np.asarray(self.scores[rounding.term].centre[rounding.number, query], np.float64)
+
+    def _values(self, rounding: Rounding) -> tuple[Bools, Cells]:
+        """Which entries a head fills, and its values for them, by token."""
+        term = rounding.term
+        entries = term.head.ravel() == rounding.number
+        return entries, self._by_token(term.value).map(lambda x: x.reshape(len(x), -1)[:, term.source.ravel()[entries]])
+
     def pulls(self, read: int) -> Floats:
         """Roughly, the weight that one count of each column of a cone has: one row for each head and query."""
         rows = [np.ones((1, len(self.ids)))] * (self.pooled or self.rounds)
@@ -312,10 +352,6 @@ class CountModel:
                 gap = -40.0 * (each[:, :, None] < each[:, None, :]).sum(2)
             rows.append(np.exp(np.maximum(gap, -FAR)))
         return np.asarray(np.vstack(rows) @ (self._columns[:, None] == np.arange(len(self.about.tokens) + 1)))
-
-
-def _entries(x: Array, taken: Ints) -> Array:
-    return x.reshape(len(x), -1)[:, taken]
 
 
 def _gamma(error: Floats) -> Floats:

@@ -55,7 +55,17 @@ class Rounding:
         assert self.term.weights
         return evaluation.value((self.term.weights, roles)).map(lambda x: x.reshape(-1, len(low))[self.number])
 
-    def bounds(self, scores: Floats, counts: Ints) -> tuple[Floats, Floats]:
+    def each_weight(self, low: float, high: float) -> Floats | None:
+        """All weights of the shares from `low` to `high`, unless there are too many shares to try."""
+        kind = self.shares.dtype
+        first, last = np.array([low, high], kind).view(f"i{kind.itemsize}").tolist()
+        if not 0 <= first <= last < first + (1 << 17):
+            return None
+        shares = np.arange(first, last + 1, dtype=f"i{kind.itemsize}").view(kind).astype(np.float64)
+        found = self.weights(shares, shares)
+        return None if found.spread.any() else np.unique(found.centre).astype(np.float64)
+
+    def bounds(self, scores: Floats, counts: Array) -> tuple[Floats, Floats]:
         """Bounds on the share of one key with each score, as onnxruntime computes it in any order.
 
         For a score above all that occur, it is the share of the first such key to come.

@@ -40,7 +40,7 @@ def run(evidence: Evidence, budget: Budget) -> None:
         return
     remedy = "Bound the claim with --max-length."
     if question.doubted == question.proved + 1 or (solving and question.doubted < math.inf):
-        exact = "" if question.real or question.rounds else " Or ask with --arithmetic real."
+        exact = "" if question.real or question.rounds or question.unreplayed else " Or ask with --arithmetic real."
         causes = dict.fromkeys(filter(None, [question.doubts[int(question.doubted)], question.unreplayed]))
         raise Undecided("; ".join(causes), remedy + exact)
     if question.proved >= question.longest:
