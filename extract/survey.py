@@ -81,10 +81,10 @@ def _lifted(model: Model, network: Network, budget: Budget) -> Guarantee:
             built = True
     except Undecided as obstacle:
         with contextlib.suppress(Undecided):
-            CountModel(network, model.runner)
-            why = "its label is a function of counts, so z3 can prove claims while the margin beats the rounding error"
-            return Guarantee("counts", -1, why, f"With --arithmetic real, it can for every length. {DISCRETISE}")
-        advice = DISCRETISE if network.counts else obstacle.remedy
+            exact = "" if CountModel(network, model.runner).rounds else "With --arithmetic real, for every length. "
+            why = "its label is a function of counts, so claims can be proved while the margin beats the rounding error"
+            return Guarantee("counts", -1, why, exact + _towards_proof(network))
+        advice = _towards_proof(network) if network.counts else obstacle.remedy
         return Guarantee("exhaustive", -1, obstacle.cause, f"With --max-length N, every word up to N is run. {advice}")
     if (fidelity := model.fidelity()).horizon < longest:
         return Guarantee(
@@ -104,6 +104,12 @@ def _lifted(model: Model, network: Network, budget: Budget) -> Guarantee:
         why = f"its attention weights are rounded, so it is finite-state: claims can be proved for {lengths}"
         return Guarantee("proof", longest, why)
     return Guarantee("proof", longest, f"it is finite-state, so claims can be proved for {lengths}")
+
+
+def _towards_proof(network: Network) -> str:
+    if all(term.weights for term in network.attention if isinstance(term, Mixed)):
+        return DISCRETISE
+    return "A mean over the positions is never finite-state. Max pooling, or reading one position, can be."
 
 
 def _heads(network: Network) -> Iterator[HeadFacts]:

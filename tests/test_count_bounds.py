@@ -25,8 +25,13 @@ TAILS = {
                        r = Sqrt(u) t = Div(d, r)""",
     "gate": "m = MatMul(h, W) g = Sigmoid(m) t = Mul(g, h)",
     "quantiser": "m = Mul(h, big) r = Round(m) t = Div(r, big)",
+    "clip": "m = Mul(h, big) r = Round(m) low = Neg(square) c = Clip(r, low, big) t = Div(c, big)",
+    "qdq": "m = QuantizeLinear(h, step, shift) t = DequantizeLinear(m, step, shift)",
     "halves": "l, r = Split<axis=2, num_outputs=2>(h) g = Tanh(l) t = Concat<axis=2>(r, g)",
 }
+CONSTANTS = {
+    "Wq": (4, 4), "big": np.float32(20), "square": np.float32(2), "step": np.float32(0.02), "shift": np.int8(-30)
+}  # fmt: skip
 
 
 def check(subject, seed, trials=12):
@@ -62,8 +67,17 @@ def check(subject, seed, trials=12):
 @pytest.mark.parametrize("end", [LAST, POOL], ids=["last", "pooled"])
 @pytest.mark.parametrize("tail", TAILS)
 def test_each_rule_holds_the_runtime_s_scores(tail, end):
-    proto = graph(f"{ATTENTION} {TAILS[tail]} {end}", 23, Wq=(4, 4), big=np.float32(20), square=np.float32(2))
-    assert check(model(proto), len(tail)) > 0.8
+    assert check(model(graph(f"{ATTENTION} {TAILS[tail]} {end}", 23, **CONSTANTS)), len(tail)) > 0.8
+
+
+@pytest.mark.parametrize(
+    "weights",
+    ["w = Hardmax(s)", "p = Softmax(s) v = Mul(p, big) vr = Round(v) w = Div(vr, big)"],
+    ids=["hard", "rounded"],
+)
+def test_other_weights_before_pooling(weights):
+    attention = ATTENTION.replace("w = Softmax<axis=-1>(s)", weights)
+    assert check(model(graph(f"{attention} {TAILS['norm']} {POOL}", 23, **CONSTANTS)), 0, 30) > 0.8
 
 
 @pytest.mark.parametrize("name", ["ahat_majority", "soft_mha_meanpool_dynamo", "qat_tomita1_round2"])

@@ -8,6 +8,7 @@ import pytest
 from starfree.base.budget import Budget
 from starfree.extract.description import Description
 from starfree.extract.model import Model
+from starfree.extract.survey import survey
 from starfree.extract.tables.counting import Cones, CountModel
 from starfree.logic.language import Automaton
 from starfree.logic.program import NO_LABEL
@@ -16,6 +17,7 @@ from starfree.verify.conclude import conclude
 from starfree.verify.counts.solver import CountSolver
 from starfree.verify.counts.sweep import Sweep
 from starfree.verify.decide import decide
+from starfree.verify.discretise import discretise
 from starfree.verify.extraction import extract_machine
 from tests.graphs import graph, pattern, stored
 from tests.machines import regex
@@ -209,3 +211,13 @@ def test_extraction_up_to_a_horizon_and_past_it():
         for word in (tuple(rng.integers(2, size=n).tolist()) for n in rng.integers(1, longest + 1, size=100)):
             assert found.machine.label(word) == model.label(word)
     assert not extract_machine(model, Budget.of(60), 4, "explicit").exact
+
+
+def test_a_pooled_model_is_compared_with_its_hard_copy():
+    model = stored("models/soft_mha_meanpool_dynamo")
+    made = discretise(model, attention="hard", bits=None, budget=Budget.of(60))
+    assert "not finite-state" in made.changes[-1]
+    assert "discretise" not in survey(model, Budget.of(60)).guarantee.advice
+    found = conclude(decide(Claim("equiv", (model, made.model)), Budget.of(60), ["smt"]))
+    assert found.shortest
+    assert 12 < len(found.counterexample) <= len(made.difference)

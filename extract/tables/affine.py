@@ -174,6 +174,8 @@ class Affine:
             return Cells(np.ones((1, *term.cell), term.dtype), np.full((1, *term.cell), np.inf))
 
     def _by_rule(self, term: Term) -> Form | None:
+        if isinstance(term, Computed) and term.kernel.op in ("QuantizeLinear", "DequantizeLinear") and not self.plain:
+            return self._quantiser(term)
         if self.plain or term.dtype not in (np.float32, np.float64):
             return None
         if isinstance(term, Rearranged):
@@ -188,13 +190,15 @@ class Affine:
             return self._norm(term)
         if op in ("ReduceSum", "ReduceMean"):
             return _sum(term, self.form(term.args[0]), unit)
-        if op not in ("Add", "Sub", "Neg", "Mul", "Div", "Pow", "Sqrt", "Relu", *CURVES):
+        if op == "Clip" and len(term.args) == 3:
+            return _clipped(*(self._aligned(arg, term) for arg in term.args))
+        if op not in ("Add", "Sub", "Neg", "Mul", "Div", "Pow", "Sqrt", "Relu", "Round", *CURVES):
             return None
         x, y = (self._aligned(arg, term) for arg in (term.args[0], term.args[-1]))
         if op in CURVES:
             return _curve(term, x, unit)
-        if op == "Relu":
-            return _relu(x)
+        if op in ("Relu", "Round"):
+            return _relu(x) if op == "Relu" else _rounded(x)
         if op == "Pow" and (y.radius.any() or (y.centre != 2).any()):
             return None
         found = {
@@ -208,6 +212,27 @@ class Affine:
         }[op]()
         own = OWN * (x.size + y.size) if op in ("Add", "Sub") else 0  # a sum may cancel
         return found.widened((1.01 if op in ("Add", "Sub", "Mul") else 2 * ULPS) * unit * found.size + own + TINY)
+
+    def _quantiser(self, term: Computed) -> Form | None:
+        """From float32 to integers or back, with one scale for the whole tensor."""
+        data, *fixed = term.args
+        if term.kernel.attributes.get("precision"):
+            return None
+        wide, narrow = (data.dtype, term.dtype)[:: 1 if term.kernel.op == "QuantizeLinear" else -1]
+        if not all(arg.constant and math.prod(arg.cell) == 1 and not self.form(arg).rest.any() for arg in fixed):
+            return None
+        if {wide, fixed[0].dtype} != {np.dtype(np.float32)} or narrow not in (np.int8, np.uint8, np.int16, np.uint16):
+            return None
+        x, (scale, zero, *_) = self.form(data), (*(self.form(arg).centre.item() for arg in fixed), 0.0)
+
+        def number(value: float) -> Form:
+            return Form.of(Cells(np.full((1, *term.cell), value)))
+
+        found = x * _power(number(scale), -1) if data.dtype == wide else (x + number(-zero)) * number(scale)
+        found = found.widened(ULPS * float(np.finfo(np.float32).eps) * found.size + TINY)
+        if data.dtype != wide:
+            return found
+        return _clipped(_rounded(found) + number(zero), number(np.iinfo(narrow).min), number(np.iinfo(narrow).max))
 
     def _aligned(self, arg: Term, term: Term) -> Form:
         missing = len(term.cell) - len(arg.cell)
@@ -301,6 +326,25 @@ def _relu(x: Form) -> Form:
     slope = np.where(low >= 0, 1.0, np.where(high <= 0, 0.0, high / (high - low)))
     gap = np.maximum(-low, 0) * slope / 2
     return _line(x, slope, slope * x.centre + gap, gap + OWN * x.size)
+
+
+def _rounded(x: Form) -> Form:
+    low, high = (np.rint(x.centre + sign * (x.radius + OWN * x.size)) for sign in (-1, 1))
+    follows = high - low > 1
+    return _line(x, 1.0 * follows, np.where(follows, x.centre, (low + high) / 2), np.minimum(high - low, 1) / 2)
+
+
+def _clipped(x: Form, least: Form, most: Form) -> Form | None:
+    """The chord over the range of x. The function strays from it most at its two corners."""
+    if least.radius.any() or most.radius.any() or not (least.centre <= most.centre).all():
+        return None
+    low, high = x.centre - x.radius, x.centre + x.radius
+    first, last = (np.clip(end, least.centre, most.centre) for end in (low, high))
+    slope = np.where(high > low, (last - first) / (high - low), 0)
+    corners = [np.clip(each.centre, low, high) for each in (least, most)]
+    below, above = (np.clip(at, least.centre, most.centre) - first - slope * (at - low) for at in corners)
+    below, above = np.minimum(np.minimum(below, above), 0), np.maximum(np.maximum(below, above), 0)
+    return _line(x, slope, first + slope * x.radius + (below + above) / 2, (above - below) / 2 + OWN * x.size)
 
 
 def _curve(term: Computed, x: Form, unit: float) -> Form:

@@ -1,6 +1,7 @@
 """Models whose label is a function of how often each token occurs, and of the token at which they are read.
 
-That is one layer of softmax or average-hard attention that sees every key, then perhaps mean pooling. In exact
+That is one layer of softmax or average-hard attention that sees every key, then perhaps mean pooling. Before
+pooling it may be unique hard attention too, whose ties between different tokens are then left in doubt. In exact
 arithmetic the order of the tokens does not matter. In floating point it does, by an amount that grows with the length.
 """
 
@@ -8,13 +9,24 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from starfree.base.arrays import Array, Bools, Floats, Ints
 from starfree.base.errors import Undecided
-from starfree.extract.lift.network import Bias, Mixed, Network, Offsets, Positions, Shares, Term, Tokens, terms_below
+from starfree.extract.lift.network import (
+    Attended,
+    Bias,
+    Mixed,
+    Network,
+    Offsets,
+    Positions,
+    Shares,
+    Term,
+    Tokens,
+    terms_below,
+)
 from starfree.extract.runner import Runner, read_labels
 from starfree.extract.tables.affine import OWN, TINY, Affine, Form, Value
 from starfree.extract.tables.evaluate import KEY, QUERY, Cells, Evaluation
@@ -74,14 +86,16 @@ class CountModel:
     def __init__(self, network: Network, runner: Runner, real: bool = False) -> None:
         self.network, self.about, self.real = network, runner.description, real
         self.ids = np.array([*self.about.tokens.values(), *self.about.prefix, *self.about.suffix])
-        self.heads = [term for term in network.attention if isinstance(term, Mixed)]
-        if not self.heads or len(self.heads) < len(network.attention):
+        self.heads = network.attention
+        self.kinds = {term: _kind(term) for term in self.heads}
+        self.pooled = "mean" in self.kinds.values()
+        if not network.counts or ("unique" in self.kinds.values() and not self.pooled):
             raise NotCounting("it has unique hard attention, or none")
         patterns = [term.pattern for term in network.terms if isinstance(term, Positions | Offsets)]
         biased = any(isinstance(term, Bias) for term in network.terms)
         if biased or self.about.min_probability is not None or any(each.classes > 1 for each in patterns):
             raise NotCounting("it depends on positions")
-        if any(term.weights and term.depth > 1 for term in self.heads):
+        if any(self.kinds[term] != "mean" and term.depth > 1 for term in self.heads):
             raise NotCounting("it has several layers of attention")
         self.tokens: dict[Term, Cells] = {}  # the leaves, by token
         for term in network.terms:
@@ -89,15 +103,14 @@ class CountModel:
                 self.tokens[term] = Cells(term.encode(self.ids))
             elif isinstance(term, Positions):  # which is the same everywhere
                 self.tokens[term] = Cells(np.repeat(term.table, len(self.ids), 0))
-        self.pooled = any(term.weights is None for term in self.heads)
-        self.scorings = {term: Scoring(term.contest, Fidelity(), True) for term in self.heads if term.weights}
-        self.visible: dict[Mixed, int] = {}  # an offset that each attention sees
+        self.scorings = {term: Scoring(term.contest, Fidelity(), True) for term in self.heads if term.contest.score}
+        self.visible: dict[Attended, int] = {}  # an offset that each attention sees
         self.scores = {term: self._scores(term, scoring) for term, scoring in self.scorings.items()}
         self.odds = {term: self._odds(term) for term in self.heads}
         self.roundings = {
             term: [Rounding(term, scoring, head) for head in np.unique(term.head).tolist()]
             for term, scoring in self.scorings.items()
-            if not isinstance(term.weights, Shares)
+            if isinstance(term, Mixed) and not isinstance(term.weights, Shares)
         }
         self.rounds = bool(self.roundings)
         if any(self.scores[term].spread.any() for term in self.roundings):
@@ -111,7 +124,7 @@ class CountModel:
         frame = self.about.suffix if network.read_last else self.about.prefix
         self.read = None if not frame else len(self.ids) - 1 if network.read_last else len(self.about.tokens)
         last = terms_below([network.output], through_attention=False)
-        if not any(isinstance(term, Tokens) or (isinstance(term, Mixed) and term.weights) for term in last):
+        if not any(isinstance(term, Tokens) or term in self.scores for term in last):
             self.read = 0
 
     @property
@@ -119,7 +132,7 @@ class CountModel:
         binary = self.about.accept is not None or self.about.threshold is not None
         return 2 if binary else math.prod(self.network.output.cell)
 
-    def _scores(self, term: Mixed, scoring: Scoring) -> Cells:
+    def _scores(self, term: Attended, scoring: Scoring) -> Cells:
         evaluation, count = Evaluation(self.tokens), len(self.ids)
         queries, keys = [
             scoring.sides[role].add([evaluation.cells(cut) for cut, _ in scoring.cuts[role]], count)
@@ -143,18 +156,18 @@ class CountModel:
             raise NotCounting("its scores are not finite")
         return found
 
-    def _odds(self, term: Mixed) -> Odds:
+    def _odds(self, term: Attended) -> Odds:
         others = 1.0 - np.eye(len(self.ids)) * np.ones((1, len(self.ids), 1, 1))
-        if not isinstance(term.weights, Shares):
+        if self.kinds[term] == "mean":
             return Odds(others, others, 0 * others, 0 * others)
         scores = self.scores[term].map(lambda x: x.astype(np.float64))
         gap = scores.centre[..., :, None] - scores.centre[..., None, :]
         slack = scores.spread[..., :, None] + scores.spread[..., None, :]
         low, high = gap - slack, gap + slack
-        if term.weights.kind == "softmax":
+        if self.kinds[term] == "softmax":
             least, most = np.exp(np.minimum(low, FAR)), np.exp(np.clip(high, -FAR, FAR))
             return Odds(least * others, most * others, (high > FAR) * others, 0 * gap)
-        tie = (low == 0) & (high == 0)
+        tie = (low == 0) & (high == 0) & (self.kinds[term] == "average")  # else the order of the keys decides
         return Odds(tie * others, tie * others, ((high >= 0) & ~tie) * others, (low > 0) * others)
 
     def labels(self, cones: Cones, read: int) -> Ints:
@@ -231,10 +244,12 @@ class CountModel:
         rows = len(tokens := np.tile(queries, len(cones.low)))
 
         def leaf(term: Term) -> Value | None:
-            if not isinstance(term, Mixed):
+            if not isinstance(term, Attended):
                 return self._below(term, tokens)
-            if term in self.roundings:
-                return self._rounded(term, cones, queries).map(lambda x: x.reshape(rows, *term.cell))
+            if isinstance(term, Mixed) and term in self.roundings:
+                if plain:
+                    return self._rounded(term, cones, queries).map(lambda x: x.reshape(rows, *term.cell))
+                return self._rounded_form(term, cones, queries).shaped(*term.cell)
             return self._mean(term, cones, queries, plain).shaped(*term.cell)
 
         return Affine(leaf, rows, plain)
@@ -248,7 +263,7 @@ class CountModel:
             self._tables[term] = Evaluation(self.tokens).cells(term)
         return self._tables[term]
 
-    def _weights(self, term: Mixed, cones: Cones, queries: Ints) -> tuple[Floats, Floats]:
+    def _weights(self, term: Attended, cones: Cones, queries: Ints) -> tuple[Floats, Floats]:
         """Bounds on the weight of all the keys of one token, in exact arithmetic: by cone, query, head and key."""
         odds = Odds(*(x[:, queries] for x in self.odds[term]))
         low, high, present = (x[:, self._columns] for x in cones[:3])
@@ -261,7 +276,7 @@ class CountModel:
         least = np.where((least > 0) & (rivals(high, odds.may_beat) == 0), least, 0)
         return least, np.where((high[:, None, None] > 0) & (rivals(present, odds.beats) == 0), most, 0)
 
-    def _mean(self, term: Mixed, cones: Cones, queries: Ints, plain: bool) -> Form:
+    def _mean(self, term: Attended, cones: Cones, queries: Ints, plain: bool) -> Form:
         """Weights that sum to 1, times values. Below, the axes are cone, query, key and entry."""
         keys, entries, count = len(self.ids), term.source.ravel(), len(cones.low)
         if term.value.depth:
@@ -292,7 +307,7 @@ class CountModel:
             # The products are summed in any order. So is a softmax's normaliser, which scales a head's entries alike.
             info, terms = np.finfo(term.dtype), cones.longest[:, None, None] + keys
             unit, steps = self._unit(term), terms + 8
-            if isinstance(term.weights, Shares) and term.weights.kind == "softmax":
+            if self.kinds[term] == "softmax":
                 # Each exponential is off by a few units, and by the rounding of its distance from the top score.
                 steps = steps + 16 + 2 * min(float(np.ptp(self.scores[term].centre)) + 1, UNDERFLOW)
                 common = _gamma(terms * unit)
@@ -301,7 +316,7 @@ class CountModel:
                 rest, size = rest + common * moved, size * (1 + common)
             lost = terms * max(float(info.smallest_subnormal), 1e-37) * (1 + (np.abs(centre) + radius).max(2))
             rest = rest + _gamma(steps * unit) * size + 2 * lost
-            if term.weights is None:  # the sum comes before the division
+            if self.kinds[term] == "mean":  # the sum comes before the division
                 rest = np.where(2 * terms * size < float(info.max), rest, np.inf)
         rows = count * len(queries)
         return Form(
@@ -310,19 +325,47 @@ class CountModel:
             np.where(np.reshape(wild, (-1, 1, 1)), np.inf, rest).reshape(rows, -1),
         )
 
-    def _unit(self, term: Mixed) -> float:
-        return max(float(np.finfo(each.dtype).eps) / 2 for each in (term, term.weights or term))
+    def _unit(self, term: Attended) -> float:
+        steps = [term, *filter(None, [_shares(term)])]
+        return max(float(np.finfo(each.dtype).eps) / 2 for each in steps)
 
-    def _rounded(self, term: Mixed, cones: Cones, queries: Ints) -> Cells:
-        """By cone, query and entry. More keys only shrink a share, so its bounds come from two corners of the box."""
+    def _one_key(self, rounding: Rounding, cones: Cones, query: int) -> tuple[Floats, Floats]:
+        """Its weight and the doubt in that, by cone and token. More keys only shrink a share: two corners bound it."""
         few, many = cones.low[:, self._columns], cones.high[:, self._columns]
         assert (cones.low[:, -1] == 1).all() and (cones.high[:, -1] == 1).all() and few.any(1).all()
+        scores = np.broadcast_to(self._row(rounding, query), few.shape)
+        low, high = rounding.bounds(scores, many)[0], rounding.bounds(scores, few)[1]
+        found = rounding.weights(np.clip(low, 0, high).ravel(), high.ravel())
+        weights, doubt = (x.reshape(few.shape) * (many > 0) for x in (found.centre.astype(np.float64), found.spread))
+        return weights, doubt
+
+    def _rounded_form(self, term: Mixed, cones: Cones, queries: Ints) -> Form:
+        """A token's keys weigh their count times a weight. They also weigh about what they would with no rounding."""
+        few, many = cones.low[:, self._columns], cones.high[:, self._columns]
+        (count, keys), roundings = few.shape, self.roundings[term]
+        error = _gamma((many.sum(1, keepdims=True) + 24 + 2 * UNDERFLOW) * self._unit(term))
+        least, most = self._weights(term, cones, queries)
+        centre, rest = np.zeros((2, count, len(queries), term.head.size))
+        slopes = np.zeros((count, len(queries), len(roundings), keys, term.head.size))
+        for (at, query), (number, rounding) in itertools.product(enumerate(queries), enumerate(roundings)):
+            (entries, values), (weights, doubt) = self._values(rounding), self._one_key(rounding, cones, query)
+            corners = np.array([times * (weights + sign * doubt) for times in (few, many) for sign in (-1, 1)])
+            moved = many * (rounding.deviation + TINY)
+            low = np.maximum(corners.min(0), least[:, at, rounding.number] * (1 - error) - moved)
+            high = np.minimum(corners.max(0), most[:, at, rounding.number] * (1 + error) + moved)
+            top = np.maximum(np.abs(low), np.abs(high))
+            centre[:, at, entries] = (low + high) / 2 @ values.centre
+            slopes[:, at, number][..., entries] = (high - low)[..., None] / 2 * values.centre
+            rest[:, at, entries] = top @ values.spread + error * (top @ (np.abs(values.centre) + values.spread)) + TINY
+        rows = count * len(queries)
+        return Form(centre.reshape(rows, -1), slopes.reshape(rows, -1, term.head.size), rest.reshape(rows, -1))
+
+    def _rounded(self, term: Mixed, cones: Cones, queries: Ints) -> Cells:
+        """By cone, query and entry. It is exact where the weights are certain and no sum is rounded."""
+        few, many = cones.low[:, self._columns], cones.high[:, self._columns]
         centre, radius = np.zeros((2, len(few), len(queries), term.head.size))
         for (at, query), rounding in itertools.product(enumerate(queries), self.roundings[term]):
-            (entries, values), scores = self._values(rounding), np.broadcast_to(self._row(rounding, query), few.shape)
-            low, high = rounding.bounds(scores, many)[0], rounding.bounds(scores, few)[1]
-            found = rounding.weights(np.clip(low, 0, high).ravel(), high.ravel())
-            weights, doubt = (x.reshape(few.shape) * (many > 0) for x in (found.centre.astype(float), found.spread))
+            (entries, values), (weights, doubt) = self._values(rounding), self._one_key(rounding, cones, query)
             total = rounding.total(weights, many, values)
             # What the keys that may be missing, and the weights in doubt, may change; and the rounding of that sum.
             size = np.abs(values.centre) + values.spread
@@ -348,10 +391,24 @@ class CountModel:
         for term, scores in self.scores.items():
             each = scores.centre[:, slice(None) if self.pooled else [read]].reshape(-1, len(self.ids)).astype(float)
             gap = each - each.max(1, keepdims=True)
-            if isinstance(term.weights, Shares) and term.weights.kind == "average":
+            if self.kinds[term] != "softmax":
                 gap = -40.0 * (each[:, :, None] < each[:, None, :]).sum(2)
             rows.append(np.exp(np.maximum(gap, -FAR)))
         return np.asarray(np.vstack(rows) @ (self._columns[:, None] == np.arange(len(self.about.tokens) + 1)))
+
+
+def _shares(term: Attended) -> Shares | None:
+    below = terms_below([term.weights], False) if isinstance(term, Mixed) and term.weights else []
+    return next((each for each in below if isinstance(each, Shares)), None)
+
+
+def _kind(term: Attended) -> Literal["mean", "softmax", "average", "unique"]:
+    if isinstance(term, Mixed):
+        return shares.kind if (shares := _shares(term)) else "mean"
+    contest = term.contest
+    if not contest.score or contest.softened or contest.resolution or term.value.in_row or term.dtype.kind != "f":
+        raise NotCounting("it has unique hard attention")
+    return "unique"
 
 
 def _gamma(error: Floats) -> Floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -54,6 +55,13 @@ class Rounding:
         evaluation.values[self.shares, roles] = along(cells, QUERY)
         assert self.term.weights
         return evaluation.value((self.term.weights, roles)).map(lambda x: x.reshape(-1, len(low))[self.number])
+
+    @cached_property
+    def deviation(self) -> float:
+        """A bound on the distance of any weight from its share."""
+        ends = np.arange((1 << 16) + 65) / (1 << 16)
+        found = self.weights(ends[:-1], ends[1:])
+        return float((np.abs(found.centre - ends[:-1]) + found.spread).max() + ends[1])
 
     def each_weight(self, low: float, high: float) -> Floats | None:
         """All weights of the shares from `low` to `high`, unless there are too many shares to try."""

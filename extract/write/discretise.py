@@ -125,8 +125,18 @@ class _Rewrite:
             f"the {kind} are rounded to steps of {step:g}, from {low * step:g} to {high * step:g}"
             for name, (kind, step, low, high) in grids.items()
         ]
+        changes += [
+            f"the {node_name(node)} still averages over the positions, so the result is not finite-state"
+            for node in self.nodes
+            if changes and self._pools(node)
+        ]
         self.out.install(self.proto)
         return changes
+
+    def _pools(self, node: onnx.NodeProto) -> bool:
+        if node.op_type not in ("ReduceMean", "GlobalAveragePool") or node.input[0] not in self.varying:
+            return False
+        return len({trace[node.input[0]].size // trace[node.output[0]].size for trace in self.traces}) > 1
 
     def _attention(self, node: onnx.NodeProto) -> _Attention | None:
         if node.op_type == "Softmax":

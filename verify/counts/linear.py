@@ -124,7 +124,8 @@ class LinearModel:
         args = [self._value(arg, query, key) for arg in operands(use)]
         if isinstance(term, Rearranged):
             return np.concatenate([arg.ravel() for arg in args])[term.source.ravel()]
-        assert isinstance(term, Computed)
+        if not isinstance(term, Computed):
+            raise NotLinear
         return _apply(term, args)
 
     def _mix(self, term: Mixed) -> Any:
