@@ -80,6 +80,14 @@ def test_other_weights_before_pooling(weights):
     assert check(model(graph(f"{attention} {TAILS['norm']} {POOL}", 23, **CONSTANTS)), 0, 30) > 0.8
 
 
+@pytest.mark.parametrize("prefix", [(), (1,)])
+@pytest.mark.parametrize(("joined", "end"), [("C, e", "zero"), ("C, e", "last"), ("e, C", "last"), ("e, C", "zero")])
+def test_vectors_that_the_graph_adds(joined, end, prefix):
+    attention = ATTENTION.replace("(e", "(j").replace(" e)", " j)")
+    body = f"j = Concat<axis=1>({joined}) {attention} z = Gather<axis=1>(h, {end}) y = MatMul(z, W)"
+    assert check(model(graph(body, C=(1, 2, 4), Wq=(4, 4)), prefix=prefix), 0) > 0.8
+
+
 @pytest.mark.parametrize("name", ["ahat_majority", "soft_mha_meanpool_dynamo", "qat_tomita1_round2"])
 def test_trained_models(name):
     assert check(stored(f"models/{name}"), 0, 40) > 0.9

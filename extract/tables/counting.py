@@ -85,13 +85,19 @@ class CountModel:
 
     def __init__(self, network: Network, runner: Runner, real: bool = False) -> None:
         self.network, self.about, self.real = network, runner.description, real
-        self.ids = np.array([*self.about.tokens.values(), *self.about.prefix, *self.about.suffix])
+        letters = list(self.about.tokens.values())
+        # Any token stands in for a position that the graph adds.
+        self.frame = (
+            [*letters[:1] * network.before, *self.about.prefix],
+            [*self.about.suffix, *letters[:1] * network.after],
+        )
+        self.ids = np.array([*letters, *self.frame[0], *self.frame[1]])
         self.heads = network.attention
         self.kinds = {term: _kind(term) for term in self.heads}
         self.pooled = "mean" in self.kinds.values()
         if not network.counts or ("unique" in self.kinds.values() and not self.pooled):
             raise NotCounting("it has unique hard attention, or none")
-        patterns = [term.pattern for term in network.terms if isinstance(term, Positions | Offsets)]
+        patterns = [term.pattern for term in network.terms if isinstance(term, Offsets)]
         biased = any(isinstance(term, Bias) for term in network.terms)
         if biased or self.about.min_probability is not None or any(each.classes > 1 for each in patterns):
             raise NotCounting("it depends on positions")
@@ -101,8 +107,8 @@ class CountModel:
         for term in network.terms:
             if isinstance(term, Tokens):
                 self.tokens[term] = Cells(term.encode(self.ids))
-            elif isinstance(term, Positions):  # which is the same everywhere
-                self.tokens[term] = Cells(np.repeat(term.table, len(self.ids), 0))
+            elif isinstance(term, Positions):
+                self.tokens[term] = Cells(term.table[self._positions(term)])
         self.scorings = {term: Scoring(term.contest, Fidelity(), True) for term in self.heads if term.contest.score}
         self.visible: dict[Attended, int] = {}  # an offset that each attention sees
         self.scores = {term: self._scores(term, scoring) for term, scoring in self.scorings.items()}
@@ -121,7 +127,7 @@ class CountModel:
         self._plain = max(widths) > WIDEST
         self._batch = 1 + SLOPES_AT_ONCE // (4 * max(widths) ** 2 * (len(self.ids) if self.pooled else 1))
         # Which token is read: a fixed one of the frame, or the first or last letter. Pooling may read none.
-        frame = self.about.suffix if network.read_last else self.about.prefix
+        frame = self.frame[network.read_last]
         self.read = None if not frame else len(self.ids) - 1 if network.read_last else len(self.about.tokens)
         last = terms_below([network.output], through_attention=False)
         if not any(isinstance(term, Tokens) or term in self.scores for term in last):
@@ -131,6 +137,21 @@ class CountModel:
     def label_count(self) -> int:
         binary = self.about.accept is not None or self.about.threshold is not None
         return 2 if binary else math.prod(self.network.output.cell)
+
+    def _positions(self, term: Positions) -> Ints:
+        """The class of each token's position. Only the frame may be told apart."""
+        pattern, span, network = term.pattern, term.spans[term.varying[0]], self.network
+        if pattern.classes == 1:
+            return np.zeros(len(self.ids), np.int64)
+        assert span.start is not None
+        (before, after), turn = map(len, self.frame), -1 if span.flipped else 1
+        # From the start and from the end of the term's axis, which may leave out positions that the graph adds later.
+        skipped = np.array([span.start + network.before, network.after - span.start - span.extra])
+        if pattern.period > 1 or (skipped + [pattern.head, pattern.tail][::turn] > [before, after]).any():
+            raise NotCounting("it depends on positions")
+        inside = [(before, after)] * len(self.about.tokens)
+        places = np.array([*inside, *((k, after) for k in range(before)), *((before, k) for k in range(after)[::-1])])
+        return pattern.position(*np.maximum(places - skipped, 0).T[::turn])
 
     def _scores(self, term: Attended, scoring: Scoring) -> Cells:
         evaluation, count = Evaluation(self.tokens), len(self.ids)
@@ -406,7 +427,7 @@ def _kind(term: Attended) -> Literal["mean", "softmax", "average", "unique"]:
     if isinstance(term, Mixed):
         return shares.kind if (shares := _shares(term)) else "mean"
     contest = term.contest
-    if not contest.score or contest.softened or contest.resolution or term.value.in_row or term.dtype.kind != "f":
+    if not contest.score or contest.softened or contest.resolution or term.dtype.kind != "f":
         raise NotCounting("it has unique hard attention")
     return "unique"
 
