@@ -106,6 +106,15 @@ class Deferred(Tensor):
 
 
 @dataclass(eq=False, repr=False)
+class Total(Tensor):
+    """What `call` adds up over `count` positions. It has a meaning only once it is divided by that: `mean`."""
+
+    call: Call
+    count: Expr
+    mean: Tensor
+
+
+@dataclass(eq=False, repr=False)
 class Stretch(Tensor):
     """The sequence `term`, with rows added or entries cut off at each end. A row that is not known is None."""
 

@@ -30,7 +30,18 @@ from starfree.extract.lift.network import (
     Tokens,
     terms_below,
 )
-from starfree.extract.lift.tensors import Call, Folded, Index, Lifting, Stretch, constant, objects, symbolic, value_of
+from starfree.extract.lift.tensors import (
+    Call,
+    Folded,
+    Index,
+    Lifting,
+    Stretch,
+    Total,
+    constant,
+    objects,
+    symbolic,
+    value_of,
+)
 from starfree.extract.runner import Runner
 from starfree.extract.session import RuntimeFault, Tracer, as_executed
 from starfree.extract.tables.evaluate import Cells, Evaluation
@@ -258,6 +269,8 @@ class _Walk:
         call = Call(onnx.helper.make_node("Identity", [], [runner.output]), [], lifting)
         if runner.output not in self.tensors:
             raise NoRule("is not a dense tensor")
+        if isinstance(total := self.tensors[runner.output], Total):
+            raise NoRule(f"is the {total.call.name}, which {weighing.ADDS_UP}")
         output = layout.term_of(call, shifts.settled(self.tensors[runner.output]))
         if output.axes != ([] if runner.position_axis is None else [runner.position_axis]) or output.in_row:
             raise NoRule("has other position axes than it seemed to")
@@ -294,6 +307,8 @@ def _apply(call: Call) -> list[Tensor]:
             raise NoRule("is an operator that has no rule")
         return arithmetic.fold(call)
     kinds = set(map(type, call.operands))
+    if Total in kinds:
+        return weighing.divided_total(call)
     if Folded in kinds and op not in FOLDED_OK:
         raise NoRule("reads a tensor in which positions share an axis with something else")
     if Stretch in kinds and op not in STRETCH_OK:

@@ -8,16 +8,26 @@ import numpy as np
 
 from starfree.base.arrays import Array
 from starfree.extract.lift import expressions as ex
-from starfree.extract.lift import selection
+from starfree.extract.lift import prove, selection
 from starfree.extract.lift.arithmetic import compute
 from starfree.extract.lift.expressions import Expr
 from starfree.extract.lift.fetch import fetch
 from starfree.extract.lift.layout import Labels, axis_map, joined_dims, term_of
 from starfree.extract.lift.levels import Levels
-from starfree.extract.lift.network import Dims, Mixed, NoRule, Shares, Tensor, Term, terms_below
+from starfree.extract.lift.network import Computed, Dims, Mixed, NoRule, Shares, Tensor, Term, terms_below
 from starfree.extract.lift.operators import mixed_axes, subscripts
 from starfree.extract.lift.rows import NOT_A_CHOICE, Row
-from starfree.extract.lift.tensors import Call, Deferred, Index, constant, entrywise, is_choice, objects, symbolic
+from starfree.extract.lift.tensors import (
+    Call,
+    Deferred,
+    Index,
+    Total,
+    constant,
+    entrywise,
+    is_choice,
+    objects,
+    symbolic,
+)
 
 ADDS_UP = "adds up the values at different positions"
 
@@ -31,13 +41,44 @@ def reduce_sum(call: Call) -> list[Tensor]:
         return [selection.mean(call)]
     if isinstance(tensor, Index):
         return [selection.sum_of_choices(call)]
-    if not isinstance(tensor, Deferred) or tensor.op != "Mul":
+    factors: Sequence[Tensor]
+    if isinstance(tensor, Deferred) and tensor.op == "Mul":
+        factors = tensor.left, tensor.term
+    elif isinstance(tensor, Computed) and tensor.kernel.op == "Mul" and _shares_in(tensor):
+        factors = tensor.args
+    elif isinstance(tensor, Term) and not tensor.in_row and tensor.dtype.kind == "f" and len(tensor.axes) == 1:
+        mean = selection.mean(call)
+        return [Total(mean.dims, mean.dtype, call, ex.length(tensor.extras[0]), mean)]
+    else:
         raise NoRule(ADDS_UP)
     names = "".join(chr(ord("a") + axis) for axis in range(len(tensor.dims)))
     output = "".join("-" if axis in axes else name for axis, name in enumerate(names))
-    factors = [tensor.left, tensor.term]
     inputs = [names[len(names) - len(factor.dims) :] for factor in factors]
     return [selection.kept(call, _weighted(call, factors, inputs, output))]
+
+
+def divided_total(call: Call) -> list[Tensor]:
+    """A sum over the positions, divided by their number, as masked mean pooling does it."""
+    total = next(operand for operand in call.operands if isinstance(operand, Total))
+    if (
+        call.op == "Div"
+        and isinstance(divisor := call.operands[1], Index)
+        and (exprs := _unclamped(divisor)) is not None
+    ):
+        fits = not divisor.axes and np.broadcast_shapes(divisor.cell, total.cell) == total.cell
+        if fits and all(prove.always_equal(e, total.count, ()) for e in set(exprs.flat)):
+            return [total.mean]
+    raise NoRule(f"reads the {total.call.name}, which {ADDS_UP}")
+
+
+def _unclamped(count: Index) -> Array | None:
+    """The expressions behind `max(count, 1e-9)`, which guards a division and changes no count from 1 on."""
+    if count.exprs is not None or not count.origin:
+        return count.exprs
+    kernel, operands, _ = count.origin
+    least = operands[1].value if kernel.op in ("Clip", "Max") and len(operands) == 2 else None
+    # A Clip's second operand is its lower bound, unless that is left out.
+    return operands[0].exprs if least is not None and kernel.node.input[1] and (least <= 1).all() else None
 
 
 def product(call: Call) -> list[Tensor]:

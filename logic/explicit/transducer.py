@@ -40,7 +40,7 @@ class Transducer:
     @cached_property
     def offsets(self) -> Ints:
         """The first edge of each state."""
-        return self.degrees.cumsum() - self.degrees
+        return np.asarray(self.degrees.cumsum() - self.degrees)
 
     def leaving(self, states: Ints) -> tuple[Ints, Ints]:
         """All edges out of `states`: for each, which entry of `states` it leaves, and its number."""

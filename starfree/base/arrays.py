@@ -20,7 +20,7 @@ FEW = 200
 
 
 @functools.cache
-def _opaque(size: int) -> np.dtype[np.void]:
+def _opaque(size: int) -> np.dtype[Any]:
     return np.dtype(f"V{size}")
 
 
@@ -61,8 +61,8 @@ def distinct_rows(rows: Array) -> tuple[Ints, Ints]:
 def distinct(values: Array) -> tuple[Array, Ints]:
     """`np.unique(values, return_inverse=True)`, at a third of its cost on a few."""
     if not 0 < values.size <= 10 * FEW:
-        found, ids = np.unique(values, return_inverse=True)
-        return found, ids.reshape(values.shape)
+        found, back = np.unique(values, return_inverse=True)
+        return found, back.reshape(values.shape)
     first, ids = _by_sorting(flat := values.ravel())
     return flat[first], ids.reshape(values.shape)
 
