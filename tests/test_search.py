@@ -15,7 +15,7 @@ from starfree.logic.language import Automaton
 from starfree.logic.program import NO_LABEL
 from starfree.logic.read import parse_logic
 from starfree.verify.claim import Claim, Evidence
-from starfree.verify.search import exhaustive, hunt
+from starfree.verify.search import exhaustive, glance, hunt
 from starfree.verify.search.families import Families, de_bruijn
 from starfree.verify.search.guide import Guide
 from tests.graphs import Function, pattern, stored
@@ -162,3 +162,10 @@ def test_families_keep_to_the_length_and_the_alphabet():
 def test_de_bruijn_sequences_hold_every_factor():
     cycle = list(itertools.islice(de_bruijn(3), 3 + 9 + 27, 3 + 9 + 27 + 81))
     assert len({tuple((cycle * 2)[k : k + 4]) for k in range(81)}) == 81
+
+
+def test_a_glance_finds_a_common_fault_and_proves_nothing():
+    model = stored("models/uhat_abstar_flip")
+    for text, broken in (("(ab)*|.*bb", True), ("(ab)*", False)):
+        glance.run(evidence := Evidence(Claim("equiv", (model, pattern(text)))), Budget.of(60))
+        assert (evidence.counterexample is not None, evidence.covered) == (broken, -1)

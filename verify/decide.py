@@ -15,7 +15,7 @@ from starfree.verify.claim import Claim, Evidence
 from starfree.verify.turns import Task, take_turns
 
 EngineName = Literal["auto", "explicit", "sat", "smt", "search", "projection", "abstraction"]
-PATIENCE = 8.0  # seconds spent on showing a counterexample to be shortest
+PATIENCE = 10.0  # seconds spent on showing a counterexample to be shortest
 
 
 class Entry(NamedTuple):
@@ -30,6 +30,7 @@ class Entry(NamedTuple):
 
 ENGINES = (
     Entry("explicit", "explicit", "run", 0.0, 1.0),
+    Entry("search", "search.glance", "run", 0.3, 4.0),
     Entry("smt", "counts.engine", "run", 0.5, 1.0),
     Entry("search", "search.exhaustive", "run", 0.6, 1.3),
     Entry("projection", "projection", "run", 0.5, 6.0),
