@@ -8,13 +8,14 @@ from pathlib import Path
 
 import starfree
 from benchmarks.isolated import isolated
+from starfree.verify.decide import EngineName
 
 FOLDER = Path(__file__).parent / "large"
 POLICY = "ltl:H((drop_table | grant) -> (!logout S mfa_ok)) & H(upload -> !O read_secret)"
 
 
-def verify(path: Path, seconds: float) -> str:
-    found = starfree.verify_equiv(path, POLICY, timeout=seconds)
+def verify(path: Path, seconds: float, engine: EngineName = "auto") -> str:
+    found = starfree.verify_equiv(path, POLICY, timeout=seconds, engine=engine)
     if found.fails:
         return f"fails on `{found.counterexample_text}`" + " (shortest)" * found.shortest
     return f"holds ({found.engine})" if found.holds else f"unknown; proved up to {found.lengths} letters"
@@ -31,11 +32,13 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=120)
     seconds = parser.parse_args(argv).seconds
-    print("| Model | Against the policy | CPU s | MB | Exact DFA | CPU s | MB |\n|---|---|---:|---:|---|---:|---:|")
+    print("| Model | Against the policy | CPU s | MB | Exact DFA | CPU s | MB | By projection alone |")
+    print("|---|---|---:|---:|---|---:|---:|---|")
     for path in sorted(FOLDER.glob("*.onnx")):
         results = [isolated(partial(job, path, seconds)) for job in (verify, extract)]
         cells = [f"{text} | {cost.seconds:.0f} | {cost.megabytes:,.0f}" for text, cost in results]
-        print(f"| {path.stem} | {' | '.join(cells)} |", flush=True)
+        alone = isolated(partial(verify, path, seconds, "projection"))[0] if results[0][0].startswith("holds") else ""
+        print(f"| {path.stem} | {' | '.join(cells)} | {alone.partition(' ')[0].rstrip(';')} |", flush=True)
 
 
 if __name__ == "__main__":
