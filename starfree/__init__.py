@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from starfree.api.analysis import classify as classify
-    from starfree.api.checks import init_project as init_project
+    from starfree.api.certificates import recheck as recheck
     from starfree.api.checks import run_checks as run_checks
-    from starfree.api.comparison import diff as diff
-    from starfree.api.comparison import probe as probe
-    from starfree.api.compression import compress as compress
-    from starfree.api.compression import find_circuit as find_circuit
     from starfree.api.compression import verify_compression as verify_compression
-    from starfree.api.compression import verify_robust as verify_robust
+    from starfree.api.difference import diff as diff
     from starfree.api.inspection import inspect_model as inspect_model
     from starfree.api.models import compile_model as compile_model
     from starfree.api.models import discretise as discretise
     from starfree.api.next_token import next_token_machine as next_token_machine
     from starfree.api.next_token import verify_next_token as verify_next_token
+    from starfree.api.probing import probe as probe
+    from starfree.api.project import init_project as init_project
+    from starfree.api.robustness import verify_robust as verify_robust
     from starfree.api.running import run_words as run_words
+    from starfree.api.shrinking import compress as compress
+    from starfree.api.shrinking import find_circuit as find_circuit
     from starfree.api.translation import to_dfa as to_dfa
     from starfree.api.translation import to_ltl as to_ltl
     from starfree.api.translation import translate as translate
-    from starfree.api.verification import recheck as recheck
     from starfree.api.verification import verify_empty as verify_empty
     from starfree.api.verification import verify_equiv as verify_equiv
     from starfree.api.verification import verify_implies as verify_implies
@@ -43,15 +43,20 @@ __version__ = "0.1.0"
 # Imported on first use, since numpy and onnx take longer to import than most commands take to run.
 _EXPORTS = {
     "api.analysis": ["classify"],
-    "api.checks": ["init_project", "run_checks"],
-    "api.comparison": ["diff", "probe"],
-    "api.compression": ["compress", "find_circuit", "verify_compression", "verify_robust"],
-    "api.next_token": ["next_token_machine", "verify_next_token"],
+    "api.certificates": ["recheck"],
+    "api.checks": ["run_checks"],
+    "api.compression": ["verify_compression"],
+    "api.difference": ["diff"],
     "api.inspection": ["inspect_model"],
     "api.models": ["compile_model", "discretise"],
+    "api.next_token": ["next_token_machine", "verify_next_token"],
+    "api.probing": ["probe"],
+    "api.project": ["init_project"],
+    "api.robustness": ["verify_robust"],
     "api.running": ["run_words"],
+    "api.shrinking": ["compress", "find_circuit"],
     "api.translation": ["to_dfa", "to_ltl", "translate"],
-    "api.verification": ["recheck", "verify_empty", "verify_equiv", "verify_implies"],
+    "api.verification": ["verify_empty", "verify_equiv", "verify_implies"],
     "base.errors": ["InputError", "StarfreeError", "Undecided"],
     "sources": ["Loaded", "load"],
     "verify.verdict": ["Verdict"],

@@ -1,7 +1,163 @@
-"""Questions about changed weights. Each has a module of its own; this is the one that `starfree` exports from."""
+"""Check a compressed model against its original, and say what changed, what it saved and what it broke."""
 
-from starfree.api.compressed import verify_compression
-from starfree.api.robustness import verify_robust
-from starfree.api.shrinking import compress, find_circuit
+from __future__ import annotations
 
-__all__ = ["compress", "find_circuit", "verify_compression", "verify_robust"]
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from starfree.api.verification import Verification, VerifyOptions
+from starfree.automata.alphabet import Word
+from starfree.automata.counting import first_words, shares_by_length
+from starfree.automata.formats import render_automaton
+from starfree.automata.moore import Moore
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError, Undecided
+from starfree.base.files import check_output, write_atomically
+from starfree.logic.language import Language
+from starfree.sources import Operand
+from starfree.verify.claim import Claim
+from starfree.verify.turns import persist
+from starfree.verify.verdict import Verdict
+
+if TYPE_CHECKING:
+    from starfree.extract.edit.size import Size
+    from starfree.extract.model import Model
+
+FORMATS: dict[str, Literal["json", "dot", "att"]] = {".json": "json", ".dot": "dot", ".att": "att"}
+LEAST_SECONDS = 10.0  # for each finding, or more if a proof was slow
+LENGTHS = 64  # at which shares of words are counted
+SHOWN_STATES = 1000  # a larger automaton is left out of the JSON
+SHOWN_REGEX = 100  # characters
+
+
+def verify_compression(
+    original: Operand,
+    compressed: Operand,
+    *,
+    spec: Operand | None = None,
+    disagreement: str | os.PathLike[str] | None = None,
+    **options: Unpack[VerifyOptions],
+) -> Verdict:
+    """Do the two models give every word the same label?
+
+    If not, `spec` tells which words were broken and which fixed, and the automaton of all the words on which they
+    differ is written to the file `disagreement`.
+    """
+    from starfree.verify.compression.report import warnings
+
+    job, specs = Verification(options), [] if spec is None else [spec]
+    (before, after), others = job.request.models(original, compressed, others=[*specs, *job.domain])
+    if path := Path(disagreement) if disagreement else None:
+        check_output(path, job.request.files)
+        if path.suffix.lower() not in FORMATS:
+            raise InputError(f"{path}: the disagreement is an automaton", f"End its name in {', '.join(FORMATS)}.")
+    claim = job.claim("equiv", [before, after, *others[len(specs) :]])
+    verdict = job.judge(claim)
+
+    patience = max(LEAST_SECONDS, 3 * (time.monotonic() - job.began) * verdict.holds)
+    account = _Account(claim, job.request.budget, patience)
+    if verdict.counterexample is not None:
+        word, target = claim.alphabet.encode(verdict.counterexample), others[0] if specs else None
+        account.attempt("first change", lambda budget: account.first_choice(before, after, word, budget))
+        if target:
+            account.effect_on(word, verdict.labels, target)
+        account.attempt("disagreement", lambda budget: account.disagreement(target, budget))
+    elif verdict.holds and claim.arithmetic == "float":
+        account.attempt("gap before", lambda budget: account.gap("before", before, budget))
+        account.attempt("gap after", lambda budget: account.gap("after", after, budget))
+    account.changes(before, after)
+    cautions = [text for model in (before, after) for text in warnings(model)]
+    notes = list(verdict.notes)
+    if path and account.machine:
+        write_atomically(path, render_automaton(account.machine, FORMATS[path.suffix.lower()]), job.request.files)
+    if path:
+        notes.append(f"wrote {path}" if account.machine else f"{path} was not written: no disagreement was built")
+    findings = (*verdict.findings, *account.rows, *(("warning", text) for text in cautions))
+    details = verdict.details | account.details | {"warnings": cautions}
+    return job.finish(replace(verdict, findings=findings, details=details, notes=tuple(notes)), claim)
+
+
+class _Account:
+    """Each method adds rows for people and keys for JSON."""
+
+    def __init__(self, claim: Claim, budget: Budget, seconds: float) -> None:
+        self.claim, self.budget, self.seconds = claim, budget, seconds
+        self.rows: list[tuple[str, str]] = []
+        self.details: dict[str, Any] = dict.fromkeys(
+            ["gap_before", "gap_after", "first_change", "disagreement", "spec"]
+        )
+        self.machine: Moore | None = None
+
+    def attempt(self, heading: str, work: Callable[[Budget], None]) -> None:
+        try:
+            persist(work, self.budget.within(self.seconds))
+        except Undecided as obstacle:
+            self.rows.append((heading, f"not found: {obstacle.cause.splitlines()[0].rstrip(':')}"))
+
+    def changes(self, before: Model, after: Model) -> None:
+        from starfree.extract.edit.size import differences, size_of
+
+        old, new, found = size_of(before.proto), size_of(after.proto), differences(before.proto, after.proto)
+        self.details |= {"changes": found, "size_before": old._asdict(), "size_after": new._asdict()}
+        self.details |= {"bytes_saved": old.bytes - new.bytes, "parameters_saved": old.parameters - new.parameters}
+        self.rows += [("changes", "\n".join(found)), ("saved", _savings(old, new))]
+
+    def gap(self, when: str, model: Model, budget: Budget) -> None:
+        from starfree.verify.compression.report import smallest_gap
+
+        size, word = smallest_gap(model, self.claim, budget)
+        self.details[f"gap_{when}"] = {"gap": size, "word": model.alphabet.spell(word)}
+        self.rows.append((f"gap {when}", f"{size:.6g} at the least, on {model.alphabet.show(word)}"))
+
+    def first_choice(self, before: Model, after: Model, word: Word, budget: Budget) -> None:
+        from starfree.verify.compression.report import first_different_choice
+
+        self.details["first_change"] = text = first_different_choice(before, after, word, budget)
+        self.rows.append(("first change", text))
+
+    def effect_on(self, word: Word, labels: tuple[int, ...], spec: Language) -> None:
+        right = spec.label(word) if word or spec.judges_empty else None
+        effect = "broke" if right == labels[0] else "fixed" if right == labels[1] else "neither broke nor fixed"
+        self.details["spec"] = {"counterexample": effect}
+        self.rows.append(("specification", f"by {spec.name}, compression {effect} this word"))
+
+    def disagreement(self, spec: Language | None, budget: Budget) -> None:
+        from starfree.verify.compression.report import disagreement
+
+        found = disagreement(self.claim, spec, budget)
+        self.machine, self.details["disagreement"] = found.words, self._words("disagreement", found.words, budget)
+        for heading, machine in (("broken", found.broken), ("fixed", found.fixed)):
+            if machine:
+                self.details["spec"][heading] = self._words(heading, machine, budget)
+
+    def _words(self, heading: str, machine: Moore, budget: Budget) -> dict[str, Any]:
+        from starfree.automata.moore_to_regex import regex_text
+
+        alphabet, longest = self.claim.alphabet, self.claim.longest
+        examples = [word for word in first_words(machine, 3, budget) if len(word) <= longest]
+        first = len(examples[0]) if examples else 0
+        shares = [float(share) for share in shares_by_length(machine, int(min(longest, first + LENGTHS)), budget)]
+        lines = [f"an automaton of {machine.states:,} states; first {', '.join(map(alphabet.show, examples))}"]
+        with suppress(Undecided):
+            if machine.states <= 16 and len(regex := regex_text(machine, budget.within(1))) <= SHOWN_REGEX:
+                lines.append(f"re:{regex}")
+        shown = [n for n in (*range(first, first + 4), *(first + 2**k for k in range(2, 7))) if n < len(shares)]
+        lines.append("share of all words, by length: " + ", ".join(f"{n}: {100 * shares[n]:.3g}%" for n in shown))
+        self.rows.append((heading, "\n".join(lines) if examples else "no word"))
+        return {
+            "states": machine.states,
+            "examples": [alphabet.spell(word) for word in examples],
+            "shares": shares,
+            "automaton": json.loads(render_automaton(machine, "json")) if machine.states <= SHOWN_STATES else None,
+        }
+
+
+def _savings(old: Size, new: Size) -> str:
+    parts = zip(("bytes", "parameters", "weight bits"), old, new, strict=True)
+    return ", ".join(f"{a - b:,} of {a:,} {name}" for name, a, b in parts)

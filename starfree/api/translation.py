@@ -12,9 +12,9 @@ from starfree.api.verification import check_bounds
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
-from starfree.base.files import write_atomically
+from starfree.base.files import check_outputs, write_atomically
 from starfree.logic.language import Language
-from starfree.report.write import check_outputs, write_report
+from starfree.report.write import write_report
 from starfree.sources import Operand, Options, Request
 from starfree.verify.claim import length_limit
 from starfree.verify.conclude import notes_on

@@ -1,26 +1,23 @@
-"""Equivalence, implication and emptiness, and the certificates of their proofs."""
+"""Equivalence, implication and emptiness, and the steps that all properties share."""
 
 from __future__ import annotations
 
-import itertools
 import os
 import time
-import tomllib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Unpack, get_args
 
-from starfree.api.results import Result
-from starfree.base.budget import Budget
-from starfree.base.errors import InputError, StartAgain, Undecided
-from starfree.base.files import write_atomically
+from starfree.api.certificates import certificate_text, name_sources
+from starfree.base.errors import InputError, Undecided
+from starfree.base.files import check_outputs, write_atomically
 from starfree.logic.language import Language
-from starfree.report.write import check_outputs, write_report
+from starfree.report.write import write_report
 from starfree.sources import Operand, Options, Request
 from starfree.verify.claim import Claim, Kind
-from starfree.verify.conclude import conclude, in_words, notes_on
+from starfree.verify.conclude import conclude
 from starfree.verify.decide import EngineName, decide
 from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
@@ -59,11 +56,12 @@ def _verify(kind: Kind, operands: list[Operand], options: VerifyOptions) -> Verd
     except Undecided as obstacle:  # an automaton that is too large to build
         reasons = tuple(filter(None, (obstacle.cause, obstacle.remedy)))
         return job.finish(Verdict("unknown", f"{kind} holds", None, "none", reasons=reasons))
-    return job.settle(job.claim(kind, languages))
+    claim = job.claim(kind, languages)
+    return job.finish(job.judge(claim), claim)
 
 
 class Verification:
-    """The steps that every property shares. Each ends in `finish`, by itself or through `settle`."""
+    """The steps that every property shares. Each ends in `finish`."""
 
     def __init__(self, options: VerifyOptions) -> None:
         self.options, self.began = options, time.monotonic()
@@ -91,9 +89,6 @@ class Verification:
         arithmetic = self.options.get("arithmetic", "float") if any(map(is_model, languages)) else "float"
         return Claim(kind, operands, on, self.options.get("max_length"), arithmetic)
 
-    def settle(self, claim: Claim) -> Verdict:
-        return self.finish(self.judge(claim), claim)
-
     def finish(self, verdict: Verdict, about: Claim | Sequence[Language] = ()) -> Verdict:
         """Time the final verdict, and write its report if one is wanted."""
         verdict = replace(verdict, seconds=round(time.monotonic() - self.began, 3))
@@ -119,7 +114,7 @@ class Verification:
         )
         self.check_outputs()
         if certificate:
-            self._sources(claim, certificate.parent)  # which refuses, before any work, what it cannot name
+            name_sources(self.request, claim, certificate.parent)  # which refuses, before any work, what it cannot name
         verdict = conclude(decide(claim, budget, [self.options.get("engine", "auto")]))
         if verdict.fails and claim.kind == "equiv" and any(map(is_model, claim.operands)):
             from starfree.verify.expressible import beyond_architecture
@@ -142,53 +137,7 @@ class Verification:
             raise Undecided("a claim in exact arithmetic is not a finite-state one")
         if name == "aiger":
             return claim_to_aiger(claim, self.request.budget, path.suffix.lower() != ".aag")
-        return persist(partial(self._certify, claim, path.parent), self.request.budget)
-
-    def _certify(self, claim: Claim, folder: Path, budget: Budget) -> str:
-        from starfree.verify.certificate.write import certify
-
-        sources = self._sources(claim, folder)
-        text = certify(claim, sources, budget, folder)
-        if self._sources(claim, folder) != sources:
-            raise StartAgain("a program was rebuilt during the proof")
-        return text
-
-    def _sources(self, claim: Claim, folder: Path) -> dict[str, object]:
-        """How `recheck` is to load the claim again. Paths are relative to the certificate."""
-
-        def relative(path: str | os.PathLike[str]) -> str:
-            return Path(os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())).as_posix()
-
-        operands = []
-        # Long inline texts are named by their beginnings, so namesakes are told apart by their order.
-        namesakes = {
-            language.name: itertools.cycle([each for each in self.request.sources if each.name == language.name])
-            for language in claim.languages
-        }
-        for language in claim.languages:
-            reference = next(namesakes[language.name]).reference
-            if reference is None:
-                raise InputError(f"a certificate cannot refer to {language.name}", "Save it to a file, and pass that.")
-            entry: dict[str, object] = (
-                {"file": relative(reference)} if isinstance(reference, Path) else {"text": reference}
-            )
-            if is_model(language):
-                sidecars = [file for file in language.files[1:] if file.suffix.lower() == ".toml"]
-                entry |= {
-                    "description": language.description.to_toml(),
-                    "sidecar": relative(sidecars[-1]) if sidecars else None,
-                    "unmasked": language.unmasked,
-                }
-            operands.append(entry)
-        return {
-            "kind": claim.kind,
-            "languages": operands,
-            "on": claim.on is not None,
-            "max_length": claim.max_length,
-            "alphabet": list(claim.alphabet.symbols),
-            "propositions": claim.alphabet.propositional,
-            "dialect": self.options.get("dialect", "starfree"),
-        }
+        return persist(partial(certificate_text, self.request, claim, path.parent), self.request.budget)
 
 
 def check_bounds(max_length: int | None, engine: str) -> None:
@@ -208,56 +157,3 @@ def _require_acceptor(language: Language) -> None:
         many = hasattr(language, "machine") and language.machine.labels.max() > 1
     if many:
         raise InputError(f"{language.name} has more than two labels", "Say which class accepts, as with --accept 1.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rechecked(Result):
-    valid: bool
-    reason: str
-    claim: str | None
-
-    @property
-    def exit_code(self) -> int:
-        return 0 if self.valid else 1
-
-    def __bool__(self) -> bool:
-        return self.valid
-
-    def __str__(self) -> str:
-        return f"CONFIRMED: {self.claim}\n  {self.reason}" if self.valid else f"REJECTED: {self.reason}"
-
-
-def recheck(certificate: str | os.PathLike[str], **options: Unpack[Options]) -> Rechecked:
-    """Confirm a certificate against the files that it names, with code that no engine shares."""
-    from starfree.verify.certificate.check import recheck as confirm
-
-    request = Request(options)
-    found = confirm(Path(certificate), lambda sources, folder: _reload(sources, folder, request), request.budget)
-    claim = in_words(found.claim) if found.claim else None
-    if found.claim and found.claim.longest < float("inf"):
-        claim = f"{claim}, up to {found.claim.longest:,} letters"
-    notes = [note for language in found.claim.languages for note in notes_on(language)] if found.claim else []
-    return Rechecked(valid=found.valid, reason=found.reason, claim=claim, notes=tuple(notes))
-
-
-def _reload(sources: Mapping[str, Any], folder: Path, outer: Request) -> Claim:
-    try:
-        shared: Options = {key: sources[key] for key in ("alphabet", "propositions", "dialect")}  # type: ignore[assignment]
-        languages = []
-        for entry in sources["languages"]:
-            options: Options = {**shared, "timeout": max(outer.budget.remaining, 1e-3)}
-            if "description" in entry:
-                options["overrides"] = tomllib.loads(entry["description"])
-                options["description"] = folder / entry["sidecar"] if entry["sidecar"] else None
-            operand = folder / entry["file"] if "file" in entry else str(entry["text"])
-            (language,) = Request(options).languages(operand)
-            if is_model(language) and entry.get("unmasked"):
-                language.tabulation(outer.budget).unmask(entry["unmasked"])
-            languages.append(language)
-        on = languages.pop() if sources["on"] else None
-        if len(languages) != {"equiv": 2, "implies": 2, "empty": 1}[sources["kind"]]:
-            raise KeyError("languages")
-        longest = None if sources["max_length"] is None else int(sources["max_length"])
-        return Claim(sources["kind"], tuple(languages), on, longest)
-    except (KeyError, TypeError, IndexError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"the certificate's sources are malformed ({error})", "Make the certificate again.") from None

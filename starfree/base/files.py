@@ -49,6 +49,16 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise InputError(f"{path}: cannot be written ({error.strerror})", "Choose another path.") from None
 
 
+def check_outputs(outputs: Iterable[str | os.PathLike[str] | None], inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work, destinations that cannot be written or that name one file twice."""
+    seen, inputs = set[str](), list(inputs)
+    for path in map(Path, filter(None, outputs)):
+        check_output(path, inputs)
+        if (real := os.path.realpath(path)) in seen:
+            raise InputError(f"{path}: two outputs would go to this file", "Give each its own path.")
+        seen.add(real)
+
+
 def write_atomically(path: Path, content: str | bytes, inputs: Iterable[Path] = ()) -> None:
     """Afterwards `path` holds all of `content`, or what it held before."""
     check_output(path, inputs)

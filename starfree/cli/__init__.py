@@ -11,7 +11,7 @@ import click
 
 from starfree import __version__
 from starfree.base.errors import InputError
-from starfree.cli import analysis, checks, comparison, compression, models, translation, verification
+from starfree.cli import analysis, checks, comparison, compression, models, next_token, translation, verification
 from starfree.cli.output import say
 
 BAD_INPUT, DEFECT, INTERRUPTED = 2, 70, 130
@@ -29,7 +29,7 @@ def starfree() -> None:
     """
 
 
-for module in (verification, translation, analysis, comparison, models, compression, checks):
+for module in (verification, translation, analysis, comparison, next_token, models, compression, checks):
     for command in module.COMMANDS:
         starfree.add_command(command)
 

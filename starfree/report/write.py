@@ -7,17 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from starfree.base.errors import InputError
-from starfree.base.files import check_output, write_atomically
-
-
-def check_outputs(outputs: Iterable[str | os.PathLike[str] | None], inputs: Iterable[Path] = ()) -> None:
-    """Refuse, before any work, destinations that cannot be written or that name one file twice."""
-    seen, inputs = set[str](), list(inputs)
-    for path in map(Path, filter(None, outputs)):
-        check_output(path, inputs)
-        if (real := os.path.realpath(path)) in seen:
-            raise InputError(f"{path}: two outputs would go to this file", "Give each its own path.")
-        seen.add(real)
+from starfree.base.files import write_atomically
 
 
 def write_report(path: str | os.PathLike[str], render: Callable[[], str], inputs: Iterable[Path]) -> str:

@@ -1,0 +1,119 @@
+"""How a certificate names the sources of its claim, and how `recheck` loads them again."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from starfree.api.results import Result
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError, StartAgain
+from starfree.sources import Options, Request
+from starfree.verify.claim import Claim
+from starfree.verify.conclude import in_words, notes_on
+from starfree.verify.search.queries import is_model
+
+
+def certificate_text(request: Request, claim: Claim, folder: Path, budget: Budget) -> str:
+    """For a certificate that is to be kept in `folder`."""
+    from starfree.verify.certificate.write import certify
+
+    sources = name_sources(request, claim, folder)
+    text = certify(claim, sources, budget, folder)
+    if name_sources(request, claim, folder) != sources:
+        raise StartAgain("a program was rebuilt during the proof")
+    return text
+
+
+def name_sources(request: Request, claim: Claim, folder: Path) -> dict[str, object]:
+    """How `recheck` is to load the claim again. Paths are relative to the certificate."""
+
+    def relative(path: str | os.PathLike[str]) -> str:
+        return Path(os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())).as_posix()
+
+    operands = []
+    # Long inline texts are named by their beginnings, so namesakes are told apart by their order.
+    namesakes = {
+        language.name: itertools.cycle([each for each in request.sources if each.name == language.name])
+        for language in claim.languages
+    }
+    for language in claim.languages:
+        reference = next(namesakes[language.name]).reference
+        if reference is None:
+            raise InputError(f"a certificate cannot refer to {language.name}", "Save it to a file, and pass that.")
+        entry: dict[str, object] = {"file": relative(reference)} if isinstance(reference, Path) else {"text": reference}
+        if is_model(language):
+            sidecars = [file for file in language.files[1:] if file.suffix.lower() == ".toml"]
+            entry |= {
+                "description": language.description.to_toml(),
+                "sidecar": relative(sidecars[-1]) if sidecars else None,
+                "unmasked": language.unmasked,
+            }
+        operands.append(entry)
+    return {
+        "kind": claim.kind,
+        "languages": operands,
+        "on": claim.on is not None,
+        "max_length": claim.max_length,
+        "alphabet": list(claim.alphabet.symbols),
+        "propositions": claim.alphabet.propositional,
+        "dialect": request.options.get("dialect", "starfree"),
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rechecked(Result):
+    valid: bool
+    reason: str
+    claim: str | None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.valid else 1
+
+    def __bool__(self) -> bool:
+        return self.valid
+
+    def __str__(self) -> str:
+        return f"CONFIRMED: {self.claim}\n  {self.reason}" if self.valid else f"REJECTED: {self.reason}"
+
+
+def recheck(certificate: str | os.PathLike[str], **options: Unpack[Options]) -> Rechecked:
+    """Confirm a certificate against the files that it names, with code that no engine shares."""
+    from starfree.verify.certificate.check import recheck as confirm
+
+    request = Request(options)
+    found = confirm(Path(certificate), lambda sources, folder: _reload(sources, folder, request), request.budget)
+    claim = in_words(found.claim) if found.claim else None
+    if found.claim and found.claim.longest < float("inf"):
+        claim = f"{claim}, up to {found.claim.longest:,} letters"
+    notes = [note for language in found.claim.languages for note in notes_on(language)] if found.claim else []
+    return Rechecked(valid=found.valid, reason=found.reason, claim=claim, notes=tuple(notes))
+
+
+def _reload(sources: Mapping[str, Any], folder: Path, outer: Request) -> Claim:
+    try:
+        shared: Options = {key: sources[key] for key in ("alphabet", "propositions", "dialect")}  # type: ignore[assignment]
+        languages = []
+        for entry in sources["languages"]:
+            options: Options = {**shared, "timeout": max(outer.budget.remaining, 1e-3)}
+            if "description" in entry:
+                options["overrides"] = tomllib.loads(entry["description"])
+                options["description"] = folder / entry["sidecar"] if entry["sidecar"] else None
+            operand = folder / entry["file"] if "file" in entry else str(entry["text"])
+            (language,) = Request(options).languages(operand)
+            if is_model(language) and entry.get("unmasked"):
+                language.tabulation(outer.budget).unmask(entry["unmasked"])
+            languages.append(language)
+        on = languages.pop() if sources["on"] else None
+        if len(languages) != {"equiv": 2, "implies": 2, "empty": 1}[sources["kind"]]:
+            raise KeyError("languages")
+        longest = None if sources["max_length"] is None else int(sources["max_length"])
+        return Claim(sources["kind"], tuple(languages), on, longest)
+    except (KeyError, TypeError, IndexError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"the certificate's sources are malformed ({error})", "Make the certificate again.") from None

@@ -1,0 +1,127 @@
+"""Whether a small automaton is computed inside a model."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Unpack
+
+from starfree.api.results import Result, table
+from starfree.api.verification import check_bounds
+from starfree.automata.alphabet import Spelling, Word
+from starfree.automata.homomorphism import Clash
+from starfree.automata.moore import Moore
+from starfree.base.budget import Budget
+from starfree.base.errors import InputError, Undecided
+from starfree.logic.language import Language
+from starfree.sources import Operand, Options, Request
+from starfree.verify.claim import Claim
+from starfree.verify.conclude import notes_on
+from starfree.verify.extraction import extract_exactly
+from starfree.verify.patterns import Site, layer_sites, look_for, state_site
+from starfree.verify.search.queries import is_model
+from starfree.verify.turns import persist
+from starfree.verify.verdict import Lengths, lengths_in_words, lengths_of
+
+LISTED_CLASSES = 12  # in the text; JSON has them all
+
+
+@dataclass(frozen=True)
+class Reading:
+    """After `word`, the site holds `value` and the pattern is in `state`."""
+
+    value: str
+    word: Spelling
+    text: str
+    state: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`mapping` has a shortest word for each value of the site. `clash` has two words with one value."""
+
+    site: str
+    computed: bool | None
+    mapping: tuple[Reading, ...] = ()
+    clash: tuple[Reading, ...] = ()
+    reason: str | None = None  # why it is unknown
+
+    def __str__(self) -> str:
+        if self.computed is None:
+            return f"unknown  {self.site}: {self.reason}"
+        if not self.computed:
+            one, other = self.clash
+            words = f"`{one.text}` ({one.state}) and `{other.text}` ({other.state})"
+            return f"no       {self.site}: it does not tell apart {words}"
+        rows = [(each.value, "->", each.state, f"as after `{each.text}`") for each in self.mapping[:LISTED_CLASSES]]
+        more = [f"{' ' * 11}and {len(self.mapping) - len(rows):,} more"] * (len(self.mapping) > len(rows))
+        return "\n".join([f"yes      {self.site}", table(rows, " " * 11), *more])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probed(Result):
+    model: str
+    pattern: str
+    states: int  # of the pattern, named as `extract` names them
+    lengths: Lengths
+    findings: tuple[Finding, ...]
+
+    @property
+    def exit_code(self) -> Literal[0, 1, 3]:
+        answers = [finding.computed for finding in self.findings]
+        return 0 if any(answers) else 3 if None in answers else 1
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"findings": [asdict(finding) for finding in self.findings]}
+
+    def __str__(self) -> str:
+        question = f"Is the state of {self.pattern} computed in {self.model}, for {lengths_in_words(self.lengths)}?"
+        return "\n".join([question, *map(str, self.findings)])
+
+
+def probe(model: Operand, pattern: Operand, *, max_length: int | None = None, **options: Unpack[Options]) -> Probed:
+    """Is the state of the pattern's minimal automaton a function of the model's state, or of a layer's class?"""
+    check_bounds(max_length, "auto")
+    request = Request(options)
+    (subject, small), budget = request.languages(model, pattern), request.budget
+    if subject.alphabet.propositional:
+        raise InputError("probe reads symbols, not sets of propositions", "Drop --propositions.")
+    claim = Claim("equiv", (subject, small), max_length=max_length)
+    machine = extract_exactly(small, budget).machine
+    sites, findings = [state_site(subject, max_length)], []
+    try:
+        sites += layer_sites(subject, budget) if is_model(subject) else []
+    except Undecided as obstacle:
+        findings.append(Finding("the layers", None, reason=obstacle.cause))
+    for k, site in enumerate(sites):  # a site that is too large leaves time for the others
+        share = budget.within(budget.remaining / min(2, len(sites) - k))
+        findings.insert(k, _look(site, subject, machine, small.judges_empty, claim.longest, share, by_state=not k))
+    return Probed(
+        model=subject.name,
+        pattern=small.name,
+        states=machine.states,
+        lengths=lengths_of(claim.longest),
+        findings=tuple(findings),
+        notes=(*notes_on(subject), *notes_on(small), *(f"assuming {x}" for x in subject.fidelity().assumptions)),
+    )
+
+
+def _look(
+    site: Site, subject: Language, pattern: Moore, empty_word: bool, longest: float, budget: Budget, by_state: bool
+) -> Finding:
+    def reading(value: str, word: Word) -> Reading:
+        return Reading(value, subject.alphabet.spell(word), subject.alphabet.show(word), f"q{pattern.run(word)}")
+
+    try:
+        machine, fidelity = persist(site.machine, budget), subject.fidelity()
+        exact = longest if by_state else min(longest, fidelity.horizon)  # the automaton comes proved
+        found = look_for(pattern, machine, empty_word and site.judges_empty, exact, budget)
+    except Undecided as obstacle:
+        return Finding(site.name, None, reason=obstacle.cause)
+    if isinstance(found, Clash):
+        value = f"state q{found.shared}" if by_state else "one class"
+        return Finding(site.name, False, clash=tuple(reading(value, word) for word in found.words))
+    if exact < longest:
+        return Finding(site.name, None, reason=f"it is so up to {int(exact):,} letters, but {fidelity.reason}")
+    # A tabulation numbers classes as it meets them, so they are numbered again in the order of their words.
+    names = [f"state q{label}" if by_state else f"class {k}" for k, label in enumerate(found)]
+    return Finding(site.name, True, tuple(map(reading, names, found.values())))

@@ -1,0 +1,94 @@
+"""A project's first files: a description of its model, and a configuration that checks it."""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from starfree.api.checks import File
+from starfree.api.results import Result
+from starfree.base.errors import InputError
+from starfree.base.files import check_outputs, write_atomically
+from starfree.checks.config import FILE
+from starfree.checks.job import is_inline
+from starfree.sources import Options, Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class Initialised(Result):
+    files: tuple[str, ...]
+    advice: str
+
+    def __str__(self) -> str:
+        return "\n".join([*(f"wrote {file}" for file in self.files), self.advice])
+
+
+_DESCRIPTION = """\
+# What the tokens of this model mean. Check every line: a verdict is about the model as it is described here.
+# Token ids that frame each word (BOS, CLS, EOS) go in prefix = [...] or suffix = [...], and not under [tokens].
+{keys}"""
+_CONFIGURATION = """\
+timeout = 60      # seconds for each model
+unknown = "fail"  # or "allow": whether a check that is neither proved nor refuted fails the build
+
+# Each check has one property: equiv, implies, implied_by, empty, class, compression, robust or next_token.
+[[check]]
+name = "{name}"
+models = {models}
+{property}
+"""
+
+
+def init_project(model: File, spec: str | None = None, config: File = FILE, **options: Unpack[Options]) -> Initialised:
+    """Write a description for `model` unless it has one, and a `config` that checks it against `spec`.
+
+    No file is ever replaced.
+    """
+    from starfree.extract.description import METADATA_KEY
+    from starfree.extract.draft import draft_description
+    from starfree.extract.read import read_model
+
+    path, config, texts = Path(model), Path(config), dict[Path, str]()
+    proto, sidecar, given = read_model(path)[0], path.with_suffix(".toml"), dict(options.get("overrides") or {})
+    if options.get("description"):
+        raise InputError("init writes the description beside the model", "Leave out --description.")
+    advice = "Now run `starfree check`."
+    if not (sidecar.exists() or any(entry.key == METADATA_KEY for entry in proto.metadata_props)):
+        drafted = draft_description(proto, str(path), given)
+        texts[sidecar], options["overrides"] = (
+            _DESCRIPTION.format(keys=drafted.to_toml()),
+            tomllib.loads(drafted.to_toml()),
+        )
+        if "tokens" not in given:
+            advice = f"Name the symbols in {sidecar}, and check its other lines. Then run `starfree check`."
+    elif given:
+        raise InputError(f"{path} has a description already", "Edit that, and leave out the flags that describe it.")
+    if sidecar not in texts or "tokens" in given:  # until the symbols have names, the specification cannot be read
+        Request(options).languages(path, *filter(None, [spec]))
+    if not config.exists():
+        texts[config] = _configuration(path, spec, config.parent)
+    elif not texts or spec:
+        raise InputError(f"{config} exists already", "Add a [[check]] to it by hand.")
+    check_outputs([sidecar, config] if len(texts) > 1 else texts)
+    for file, text in texts.items():
+        write_atomically(file, text)
+    return Initialised(files=tuple(map(str, texts)), advice=advice)
+
+
+def _configuration(model: Path, spec: str | None, root: Path) -> str:
+    def string(text: str) -> str:
+        return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+    def relative(path: File) -> str:
+        return Path(os.path.relpath(path, root)).as_posix()
+
+    if spec:
+        name, line = "specification", f"equiv = {string(spec if is_inline(spec) else relative(spec))}"
+    else:
+        name, line = "star-free", 'class = "star-free"  # or, for instance: equiv = "ltl:G(a -> F b)"'
+    return _CONFIGURATION.format(name=name, models=string(glob.escape(relative(model))), property=line)
