@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from starfree.automata.alphabet import quote
 from starfree.automata.formats.dot import EPSILONS, MARK
@@ -22,7 +22,10 @@ _GREY = 'color="#b0b0b0" fontcolor="#808080"'
 _FILLS = ("#ffffff", "#d5e8f7", "#fde3c0", "#d6efd0", "#f6d5e5", "#e3dbf3", "#f7f2c0", "#cdeeea")
 
 
-def write_dot(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
+Boxes = Mapping[int, Sequence[tuple[str, str]]]  # for a state, the lines in its box: each a symbol and a remark
+
+
+def write_dot(machine: Moore, sink: bool, notes: Mapping[str, object], boxes: Boxes | None = None) -> str:
     arcs, acceptor = written_arcs(machine, sink), is_acceptor(machine)
     dead = sinks(machine) & acceptor
     comment = MARK + json.dumps({**notes, "version": VERSION, "symbols": machine.symbols})
@@ -51,10 +54,13 @@ def write_dot(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
             style = f" {_GREY} weight=0" if dead[target] else ""
             text = _edge_label(symbols, machine.symbols, len(row) == len(machine.symbols))
             lines.append(f"q{state} -> q{target} [{text}{style}]")
+    for state, entries in (boxes or {}).items():
+        caption = "\n".join([f"q{state}", *(f"{_name(symbol)}  {remark}" for symbol, remark in entries)])
+        lines.append(f'q{state} [shape=box style="rounded,filled" margin=0.08 label={_string(caption)}]')
     return "digraph automaton {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
-def write_svg(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
+def write_svg(machine: Moore, sink: bool, notes: Mapping[str, object], boxes: Boxes | None = None) -> str:
     try:
         import pygraphviz
     except ImportError:
@@ -65,7 +71,7 @@ def write_svg(machine: Moore, sink: bool, notes: Mapping[str, object]) -> str:
             f"a picture with {edges:,} edges is past the limit of {limits.PICTURE_EDGES}", "Write DOT or JSON."
         )
     layout = {"prog": "dot"} if edges <= _LAYERED_EDGES else {"prog": "neato", "args": "-Goverlap=scale -Elen=2"}
-    svg: str = pygraphviz.AGraph(string=write_dot(machine, sink, notes)).draw(format="svg", **layout).decode()
+    svg: str = pygraphviz.AGraph(string=write_dot(machine, sink, notes, boxes)).draw(format="svg", **layout).decode()
     return svg
 
 

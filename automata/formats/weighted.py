@@ -11,11 +11,9 @@ import numpy as np
 
 from starfree.automata.formats import Kind, read_automaton
 from starfree.automata.formats.json_file import read_json, write_json
-from starfree.automata.formats.picture import _LAYERED_EDGES, _name, _string, write_dot
+from starfree.automata.formats.picture import write_dot, write_svg
 from starfree.automata.weighted import NONE, Weighted, weighted_from
-from starfree.base import limits
 from starfree.base.budget import Budget
-from starfree.base.errors import InputError
 from starfree.base.files import read_text
 
 KEY = "distributions"
@@ -51,28 +49,12 @@ def render_weighted(weighted: Weighted, kind: Kind, notes: Mapping[str, object])
     rows = {f"q{state}": weighted.distribution(state) for state in range(machine.states)}
     if kind == "json":
         return write_json(machine, True, notes, {KEY: rows})
-    boxes = (
-        f'  {state} [shape=box style="rounded,filled" margin=0.08 label={_string(_caption(state, row))}]\n'
-        for state, row in rows.items()
-    )
-    dot = write_dot(machine, True, {**notes, KEY: rows} if kind == "dot" else notes)
-    dot = dot.removesuffix("}\n") + "".join(boxes) + "}\n"
-    return dot if kind == "dot" else _draw(dot, sum(len(set(row)) for row in machine.delta.tolist()))
+    boxes = {state: _likeliest(row or {}) for state, row in enumerate(rows.values())}
+    if kind == "dot":
+        return write_dot(machine, True, {**notes, KEY: rows}, boxes)
+    return write_svg(machine, True, notes, boxes)
 
 
-def _caption(state: str, row: Mapping[str, float] | None) -> str:
-    likeliest = sorted((row or {}).items(), key=lambda pair: -pair[1])[:SHOWN_TOKENS]
-    return "\n".join([state, *(f"{_name(token)}  {p:.2f}" for token, p in likeliest if p >= UNLIKELY)])
-
-
-def _draw(dot: str, edges: int) -> str:
-    try:
-        import pygraphviz
-    except ImportError:
-        raise InputError("SVG needs the optional pygraphviz", "Run: pip install 'starfree[svg]'") from None
-    if edges > limits.PICTURE_EDGES:
-        raise InputError(
-            f"a picture with {edges:,} edges is past the limit of {limits.PICTURE_EDGES}", "Write DOT or JSON."
-        )
-    layout = {"prog": "dot"} if edges <= _LAYERED_EDGES else {"prog": "neato", "args": "-Goverlap=scale -Elen=2"}
-    return str(pygraphviz.AGraph(string=dot).draw(format="svg", **layout).decode())
+def _likeliest(row: Mapping[str, float]) -> list[tuple[str, str]]:
+    ranked = sorted(row.items(), key=lambda pair: -pair[1])[:SHOWN_TOKENS]
+    return [(token, f"{p:.2f}") for token, p in ranked if p >= UNLIKELY]
