@@ -12,13 +12,13 @@ from typing import Any, TypeAlias
 
 from starfree.api.results import Result, table
 from starfree.base.budget import Budget, Progress
-from starfree.base.errors import InputError
+from starfree.base.errors import BAD_INPUT, DEFECT, UNKNOWN, InputError
 from starfree.base.files import check_outputs, write_atomically
 from starfree.base.text import json_text
 from starfree.checks import formats
 from starfree.checks.cache import FOLDER, Cache
 from starfree.checks.config import find_config, jobs_of, read_jobs
-from starfree.checks.job import BAD_INPUT, DEFECT, UNKNOWN, Job, Outcome
+from starfree.checks.job import Job, Outcome
 from starfree.checks.workers import RESIDENT, Workers, lost, run_resident
 from starfree.report.write import write_report
 

@@ -222,8 +222,7 @@ def verify_next_token(
         job.request.options["overrides"] = options.get("overrides")
         domain = job.request.languages(*job.domain) if job.domain else []
     except Undecided as obstacle:
-        reasons = (obstacle.cause, obstacle.remedy)
-        return job.finish(Verdict("unknown", "they predict alike", None, "none", reasons=reasons))
+        return job.finish(Verdict("unknown", "they predict alike", None, "none", reasons=obstacle.reasons))
     job.check_outputs()
     apart = Apart(predictors, tolerance or 0.0, domain[0] if domain else None)
     operands: list[Language] = [apart]

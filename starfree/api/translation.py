@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 from starfree.api.results import Result
 from starfree.api.verification import check_bounds
+from starfree.automata.formats import Kind, kind_of, render_automaton
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
@@ -103,7 +104,7 @@ def translate(
 
     content: str | bytes
     if to == "dfa":
-        found = _automaton(source, suffix, sink, max_length, engine, request.budget)
+        found = _automaton(source, kind_of(path) if path else "json", sink, max_length, engine, request.budget)
         content = found.text
     elif to == "aiger":
         from starfree.verify.sat.aiger import language_to_aiger
@@ -167,11 +168,8 @@ def _target(to: Target | None, path: Path | None, latex: bool) -> Target:
 
 
 def _automaton(
-    language: Language, suffix: str, sink: bool, max_length: int | None, engine: EngineName, budget: Budget
+    language: Language, kind: Kind, sink: bool, max_length: int | None, engine: EngineName, budget: Budget
 ) -> Extracted:
-    from starfree.automata.formats import render_automaton
-
-    kind: Any = {"": "json", ".gv": "dot"}.get(suffix, suffix[1:])
     found = extract_machine(language, budget, max_length, engine)
     if kind == "att" and not found.exact:
         raise Undecided(f"the automaton is not exact, and .att cannot say so: {found.notes[0]}", "Write .json or .dot.")

@@ -54,8 +54,7 @@ def _verify(kind: Kind, operands: list[Operand], options: VerifyOptions) -> Verd
     try:
         languages = job.request.languages(*operands, *job.domain)
     except Undecided as obstacle:  # an automaton that is too large to build
-        reasons = tuple(filter(None, (obstacle.cause, obstacle.remedy)))
-        return job.finish(Verdict("unknown", f"{kind} holds", None, "none", reasons=reasons))
+        return job.finish(Verdict("unknown", f"{kind} holds", None, "none", reasons=obstacle.reasons))
     claim = job.claim(kind, languages)
     return job.finish(job.judge(claim), claim)
 

@@ -5,6 +5,8 @@ A broken invariant of ours is neither. It is an assertion.
 
 from __future__ import annotations
 
+BAD_INPUT, UNKNOWN, DEFECT, INTERRUPTED = 2, 3, 70, 130  # exit codes
+
 
 class StarfreeError(Exception):
     """A cause, and what the user can do about it."""
@@ -23,6 +25,11 @@ class InputError(StarfreeError, ValueError):
 
 class Undecided(StarfreeError):
     """A method does not apply, or gave up. Never evidence either way: the command exits 3."""
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        """As a verdict of `unknown` lists them."""
+        return (self.cause, self.remedy) if self.remedy else (self.cause,)
 
 
 class LimitReached(Undecided):

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from starfree.base.errors import BAD_INPUT, UNKNOWN
 from starfree.report.exhibits import Exhibits
 from starfree.verify.verdict import Verdict
 
 Status = Literal["holds", "fails", "unknown", "error", "lost"]
 INLINE = ("re:", "ltl:", "fo:", "brasp:")
 LANGUAGE_KEYS = ("equiv", "implies", "implied_by", "compression", "next_token", "spec", "on")
-BAD_INPUT, UNKNOWN, DEFECT = 2, 3, 70
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from typing import Any
 import starfree
 from starfree.api.verification import Verification
 from starfree.automata.classes import membership
-from starfree.base.errors import InputError, Undecided
+from starfree.base.errors import DEFECT, InputError, Undecided
 from starfree.checks.cache import Cache
-from starfree.checks.job import DEFECT, LANGUAGE_KEYS, Job, Outcome
+from starfree.checks.job import LANGUAGE_KEYS, Job, Outcome
 from starfree.checks.workers import lost
 from starfree.logic.language import Language
 from starfree.report.exhibits import Exhibits
@@ -71,9 +71,8 @@ def _outcome(job: Job) -> Outcome:
     try:
         verdict = _verify(job.property, model, value, options)
     except Undecided as obstacle:
-        reasons = tuple(filter(None, (obstacle.cause, obstacle.remedy)))
         claim = f"{model} is {value}" if job.property == "class" else f"{job.property} holds of {model}"
-        verdict = Verdict("unknown", claim, None, "none", reasons=reasons)
+        verdict = Verdict("unknown", claim, None, "none", reasons=obstacle.reasons)
     verdict, exhibits = replace(verdict, seconds=round(time.monotonic() - began, 3)), None
     if job.illustrated:
         with contextlib.suppress(Exception):  # a report never changes a verdict

@@ -17,7 +17,8 @@ import threading
 from dataclasses import asdict, replace
 
 from starfree.base import limits
-from starfree.checks.job import UNKNOWN, Job, Outcome
+from starfree.base.errors import UNKNOWN
+from starfree.checks.job import Job, Outcome
 
 
 class Workers:

@@ -10,11 +10,9 @@ import traceback
 import click
 
 from starfree import __version__
-from starfree.base.errors import InputError
+from starfree.base.errors import BAD_INPUT, DEFECT, INTERRUPTED, InputError
 from starfree.cli import analysis, checks, comparison, compression, models, next_token, translation, verification
 from starfree.cli.output import say
-
-BAD_INPUT, DEFECT, INTERRUPTED = 2, 70, 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

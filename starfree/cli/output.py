@@ -9,10 +9,9 @@ from typing import Any, Protocol
 
 import click
 
-from starfree.base.errors import Undecided
+from starfree.base.errors import UNKNOWN, Undecided
 from starfree.base.text import json_text, printable
 
-UNKNOWN = 3
 COLOURS = {"HOLDS": "green", "CONFIRMED": "green", "FAILS": "red", "REJECTED": "red", "UNKNOWN": "yellow"}
 
 
@@ -60,8 +59,7 @@ def present(work: Callable[[ProgressLine], Answer], as_json: bool) -> int:
         finally:
             progress.clear()
     except Undecided as obstacle:
-        reasons = [obstacle.cause, *filter(None, [obstacle.remedy])]
-        nothing = {"verdict": "unknown", "exact": False, "lengths": None, "reasons": reasons}
+        nothing = {"verdict": "unknown", "exact": False, "lengths": None, "reasons": obstacle.reasons}
         say(json_text(nothing) if as_json else f"UNKNOWN: {obstacle}")
         return UNKNOWN
     for note in answer.notes:
