@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
 
-from starfree.automata.alphabet import Alphabet, Spelling, quote
+from starfree.automata.alphabet import Alphabet, Spelling, Word, quote
 from starfree.automata.formats import SUFFIXES, read_automaton
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget, Progress
 from starfree.base.errors import InputError
 from starfree.base.files import read_text
 from starfree.logic.language import Automaton, Language
+from starfree.verify.search.queries import is_model
 
 if TYPE_CHECKING:
     from automata.fa.dfa import DFA
@@ -68,14 +69,25 @@ class Loaded:
         """The label of a word, written as for `starfree run` or as a list of symbols. None if it gets no label."""
         language = self._language
         letters = language.alphabet.parse(word) if isinstance(word, str) else language.alphabet.encode(word)
-        if not (letters or language.judges_empty) or (
-            language.max_length is not None and len(letters) > language.max_length
-        ):
-            return None
-        return label if (label := language.label(letters)) >= 0 else None
+        return label_and_scores(language, letters)[0]
 
     def __repr__(self) -> str:
         return f"starfree.load({self._source.name!r})"
+
+
+def label_and_scores(language: Language, word: Word) -> tuple[int | None, tuple[float, ...] | None]:
+    """A model runs once, so that its label is that of its scores even if it is random."""
+    too_long = language.max_length is not None and len(word) > language.max_length
+    if too_long or not (word or language.judges_empty):
+        return None, None
+    if not is_model(language):
+        return label if (label := language.label(word)) >= 0 else None, None
+    from starfree.extract.runner import read_labels
+
+    if (scores := language.runner.scores(word)) is None:
+        return None, None
+    label = int(read_labels(scores[None], language.description)[0][0])
+    return label if label >= 0 else None, tuple(map(float, scores))
 
 
 def load(language: Operand, **options: Unpack[Options]) -> Loaded:

@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 import starfree as library
+from starfree.extract.runner import Runner
 from tests.commands import MODELS, POLICY, copy_model, refused, starfree
 
 MODEL = MODELS / "policy.onnx"
@@ -32,6 +33,14 @@ def test_a_counterexample_replays_under_run():
     ran = starfree("verify", "implies", MODEL, "ltl:H(read -> O open)", "--json")
     assert (ran.code, ran.json["counterexample"], ran.json["shortest"]) == (1, ["read"], True)
     assert starfree("run", MODEL, "read", "write", "--json").json["labels"] == [1, 0]
+
+
+def test_run_takes_the_label_and_the_scores_from_one_run(monkeypatch):
+    model, runs, scores = library.load(MODEL), [], Runner.scores
+    monkeypatch.setattr(Runner, "scores", lambda self, word: runs.append(word) or scores(self, word))
+    found = library.run_words(model, ["open write", "write"])
+    assert found.labels == (1, 0) == tuple(row.index(max(row)) for row in found.scores)
+    assert runs == [(0, 2), (2,)]
 
 
 def test_testing_alone_is_unknown():

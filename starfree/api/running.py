@@ -8,9 +8,8 @@ from typing import Unpack
 
 from starfree.api.results import Result, table
 from starfree.automata.alphabet import Spelling
-from starfree.sources import Loaded, Operand, Options, Request
+from starfree.sources import Operand, Options, Request, label_and_scores
 from starfree.verify.conclude import notes_on
-from starfree.verify.search.queries import is_model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,19 +35,16 @@ class Labelled(Result):
 
 def run_words(language: Operand, words: Iterable[str | Spelling], **options: Unpack[Options]) -> Labelled:
     """The label of each word, written as text or as a list of symbols."""
-    request = Request(options)
-    (source,) = request.languages(language)
-    alphabet, loaded = source.alphabet, Loaded(request.sources[0], source)
+    (source,) = Request(options).languages(language)
+    alphabet = source.alphabet
     letters = [alphabet.parse(word) if isinstance(word, str) else alphabet.encode(word) for word in words]
-    labels = [loaded.label(alphabet.spell(word)) for word in letters]
-    scores = [
-        source.runner.scores(word) if is_model(source) and (word or source.judges_empty) else None for word in letters
-    ]
+    found = [label_and_scores(source, word) for word in letters]
+    labels = tuple(label for label, _ in found)
     notes = ["a word has no label if it is empty and not judged, too long to run, or gives NaN"] * (None in labels)
     return Labelled(
         words=tuple(map(alphabet.spell, letters)),
-        labels=tuple(labels),
-        scores=tuple(None if row is None else tuple(map(float, row)) for row in scores),
+        labels=labels,
+        scores=tuple(scores for _, scores in found),
         notes=(*notes_on(source), *notes),
         _shown=tuple(map(alphabet.show, letters)),
     )
