@@ -171,6 +171,9 @@ class Request:
             return _read_automaton(path)
         if suffix == ".onnx":
             return self._read_model(path, fallback)
+        if suffix == ".pbrasp":
+            remedy = "Only `starfree next-token` and `starfree verify next-token` read it."
+            raise InputError(f"{path}: a PB-RASP program predicts tokens, and is not a language", remedy)
         if suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".h5", ".keras"):
             raise InputError(
                 f"{path}: starfree reads models as ONNX", "Export it, for instance with torch.onnx.export."

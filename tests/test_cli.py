@@ -143,6 +143,11 @@ def test_flags_describe_a_model(tmp_path):
     assert starfree("verify", "equiv", model, POLICY, *flags).code == 0
 
 
+def test_a_next_token_program_is_sent_to_the_commands_that_read_it():
+    Path("lm.pbrasp").touch()
+    assert refused(starfree("classify", "lm.pbrasp"), "lm.pbrasp", "verify next-token")
+
+
 def test_a_misspelt_symbol_gets_the_nearest():
     assert refused(starfree("verify", "equiv", MODEL, "re:(opne close)*"), 'mean "open"')
 
