@@ -10,6 +10,7 @@ import time
 import tomllib
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from typing import get_args
 from xml.etree import ElementTree
 
 import onnx
@@ -21,6 +22,7 @@ from starfree.checks import config, workers
 from starfree.checks import perform as performing
 from starfree.checks.cache import Cache
 from starfree.checks.perform import perform
+from starfree.verify.decide import EngineName
 from tests.commands import MODELS, POLICY, ROOT, copy_model, refused, starfree
 
 CONFIG = """
@@ -221,6 +223,7 @@ def test_users_text_stays_text_in_xml_and_markdown():
         ('[[check]]\nmodels = "good.re"\nclass = "starfree"', "star-free"),
         ('[[check]]\nmodels = "good.re"\nclass = "fo2"\nmax_length = 3', "does not apply"),
         ('[[check]]\nname = "a"\nmodels = "good.re"\nempty = true\n' * 2, "another check"),
+        ('[[check]]\nmodels = "good.re"\nrobust = 0', "positive"),
         ("timeout = nan", "positive"),
         ("unknown = true", '"allow"'),
         ("", "no checks"),
@@ -245,7 +248,13 @@ def test_a_check_overrides_the_defaults():
     table = {"timeout": 9, "max_length": 4, "check": [ENDLESS | {"timeout": 1}, {"models": "good.re", "class": "fo2"}]}
     first, second = config.jobs_of(table, Path(), "")
     assert (first.timeout, first.keys["max_length"], second.timeout, second.keys) == (1, 4, 9, {"class": "fo2"})
+
+
+def test_the_lists_that_are_copied_to_save_imports_are_whole():
     assert config.CLASSES == CLASSES
+    for engine in get_args(EngineName):
+        assert config.jobs_of({"check": [ENDLESS | {"engine": engine}]}, Path(), "")
+        assert starfree("verify", "empty", "re:a", "--engine", engine).code != 2
 
 
 def test_init_leads_to_a_proof_and_replaces_nothing():

@@ -39,12 +39,13 @@ def _is_texts(value: object) -> bool:
 
 TEXT = Rule(lambda value: isinstance(value, str) and bool(value.strip()) and "\0" not in value, "text in quotes")
 SIZE = Rule(lambda value: type(value) in (int, float) and 0 <= value < 1e300, "a number from 0 up")
+POSITIVE = Rule(lambda value: SIZE.test(value) and value > 0, "a positive number")
 
 PROPERTIES = {
     **dict.fromkeys(["equiv", "implies", "implied_by", "compression", "next_token"], TEXT),
     "class": _one_of(*CLASSES),
     "empty": Rule(lambda value: value is True, "true"),
-    "robust": SIZE,
+    "robust": POSITIVE,
 }
 PARTICULAR = {"spec": ("compression", TEXT), "tolerance": ("next_token", SIZE)}
 # These may also stand at the top of the file, for every check.
@@ -55,9 +56,9 @@ BOUNDS = {
 }
 SHARED = {
     **BOUNDS,
-    "timeout": Rule(lambda value: SIZE.test(value) and value > 0, "a positive number of seconds"),
+    "timeout": Rule(POSITIVE.test, "a positive number of seconds"),
     "unknown": _one_of("fail", "allow"),
-    "engine": _one_of("auto", "explicit", "sat", "smt", "search"),
+    "engine": _one_of("auto", "explicit", "sat", "smt", "search", "projection", "abstraction"),
     "alphabet": Rule(_is_texts, "a list of symbols"),
     "propositions": Rule(lambda value: isinstance(value, bool), "true or false"),
     "dialect": _one_of("starfree", "spot"),
