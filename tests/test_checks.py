@@ -268,6 +268,12 @@ def test_init_leads_to_a_proof_and_replaces_nothing():
     assert refused(starfree("init", model), "exists already")
 
 
+def test_init_keeps_the_description_and_the_configuration_apart():
+    Path("starfree.toml").unlink()
+    shutil.copy(MODELS / "policy.onnx", "starfree.onnx")
+    assert refused(starfree("init", "starfree.onnx"), "--config") and not Path("starfree.toml").exists()
+
+
 def test_init_finds_the_tokens_and_the_readout():
     assert starfree("init", copy_model("policy", Path(), described=False)).code == 0
     assert tomllib.loads(Path("policy.toml").read_text()) == {"accept": 1, "tokens": {f"t{k}": k for k in range(5)}}

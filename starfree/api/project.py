@@ -57,6 +57,8 @@ def init_project(model: File, spec: str | None = None, config: File = FILE, **op
     proto, sidecar, given = read_model(path)[0], path.with_suffix(".toml"), dict(options.get("overrides") or {})
     if options.get("description"):
         raise InputError("init writes the description beside the model", "Leave out --description.")
+    if os.path.realpath(config) == os.path.realpath(sidecar):
+        raise InputError(f"{config} is where the description of {path} goes", "Choose another file with --config.")
     advice = "Now run `starfree check`."
     if not (sidecar.exists() or any(entry.key == METADATA_KEY for entry in proto.metadata_props)):
         drafted = draft_description(proto, str(path), given)
@@ -74,7 +76,7 @@ def init_project(model: File, spec: str | None = None, config: File = FILE, **op
         texts[config] = _configuration(path, spec, config.parent)
     elif not texts or spec:
         raise InputError(f"{config} exists already", "Add a [[check]] to it by hand.")
-    check_outputs([sidecar, config] if len(texts) > 1 else texts)
+    check_outputs(texts)
     for file, text in texts.items():
         write_atomically(file, text)
     return Initialised(files=tuple(map(str, texts)), advice=advice)
