@@ -122,6 +122,12 @@ def test_no_input_is_overwritten(line, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize("claim", [("compression", MODEL, MODEL), ("robust", MODEL, "--epsilon", 1e-9)])
+def test_a_report_does_not_replace_another_output(claim):
+    name = "both.json" if claim[0] == "compression" else "both.onnx"
+    assert refused(starfree("verify", *claim, "-o", name, "--report", name), "two outputs")
+
+
 def test_an_input_that_is_too_large_to_build_is_not_overwritten(monkeypatch):
     monkeypatch.setattr("starfree.base.limits.STATES", 10)
     Path("a.re").write_text(text := "(a|b)*a(a|b){8}")

@@ -18,7 +18,7 @@ from starfree.automata.formats import render_automaton
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
-from starfree.base.files import check_output, write_atomically
+from starfree.base.files import write_atomically
 from starfree.logic.language import Language
 from starfree.sources import Operand
 from starfree.verify.claim import Claim
@@ -54,7 +54,7 @@ def verify_compression(
     job, specs = Verification(options), [] if spec is None else [spec]
     (before, after), others = job.request.models(original, compressed, others=[*specs, *job.domain])
     if path := Path(disagreement) if disagreement else None:
-        check_output(path, job.request.files)
+        job.check_outputs(path)
         if path.suffix.lower() not in FORMATS:
             raise InputError(f"{path}: the disagreement is an automaton", f"End its name in {', '.join(FORMATS)}.")
     claim = job.claim("equiv", [before, after, *others[len(specs) :]])

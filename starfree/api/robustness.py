@@ -43,7 +43,7 @@ def verify_robust(
     (subject,), domain = job.request.models(model, others=job.domain)
     path = model_destination(perturbed, job.request) if perturbed else None
     claim, budget = job.claim("equiv", [subject, subject, *domain]), job.request.budget
-    job.check_outputs()
+    job.check_outputs(path)
     try:
         graph = Graph(plain(subject.proto), subject.runner)
     except RuntimeFault as fault:

@@ -73,11 +73,11 @@ class Verification:
             raise InputError(f"there is no arithmetic {options['arithmetic']!r}", "Choose float or real.")
         self.check_outputs()
 
-    def check_outputs(self) -> None:
-        """Against the files that have been read so far, even if no language came of them."""
+    def check_outputs(self, *own: Path | None) -> None:
+        """The shared outputs and a property's `own`, against the files read so far, even if they gave no language."""
         named = [source.reference for source in self.request.sources if isinstance(source.reference, Path)]
         outputs = self.options.get("certificate"), self.options.get("aiger"), self.options.get("report")
-        check_outputs(outputs, [*self.request.files, *named, *(path.with_suffix(".toml") for path in named)])
+        check_outputs([*outputs, *own], [*self.request.files, *named, *(path.with_suffix(".toml") for path in named)])
 
     def claim(self, kind: Kind, languages: Sequence[Language]) -> Claim:
         """`languages` are the operands, and then that of `domain`."""
