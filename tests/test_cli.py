@@ -49,6 +49,13 @@ def test_testing_alone_is_unknown():
     assert ran.json["reasons"] and ran.json["lengths"] != "all"
 
 
+def test_a_claim_that_gives_up_at_once_still_has_the_keys_of_a_verdict(monkeypatch):
+    monkeypatch.setattr("starfree.base.limits.STATES", 10)
+    ran = starfree("verify", "robust", MODEL, "--on", "re:read{100}", "--json")
+    expected = {"verdict": "unknown", "lengths": None, "counterexample": None, "shortest": False, "engine": "none"}
+    assert ran.code == 3 and ran.json.items() >= expected.items()
+
+
 def test_a_bounded_claim_names_its_length():
     claim = ("verify", "equiv", "re:a*", "re:a{0,5}", "--json", "--max-length")
     assert starfree(*claim, 5).json.items() >= {"verdict": "holds", "lengths": 5}.items()

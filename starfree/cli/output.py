@@ -13,6 +13,15 @@ from starfree.base.errors import UNKNOWN, Undecided
 from starfree.base.text import json_text, printable
 
 COLOURS = {"HOLDS": "green", "CONFIRMED": "green", "FAILS": "red", "REJECTED": "red", "UNKNOWN": "yellow"}
+# The JSON of any command that gives up with no result. Scripts read the keys of a verdict without looking first.
+NOTHING = {
+    "verdict": "unknown",
+    "exact": False,
+    "lengths": None,
+    "counterexample": None,
+    "shortest": False,
+    "engine": "none",
+}
 
 
 class Answer(Protocol):
@@ -59,8 +68,7 @@ def present(work: Callable[[ProgressLine], Answer], as_json: bool) -> int:
         finally:
             progress.clear()
     except Undecided as obstacle:
-        nothing = {"verdict": "unknown", "exact": False, "lengths": None, "reasons": obstacle.reasons}
-        say(json_text(nothing) if as_json else f"UNKNOWN: {obstacle}")
+        say(json_text(NOTHING | {"reasons": obstacle.reasons}) if as_json else f"UNKNOWN: {obstacle}")
         return UNKNOWN
     for note in answer.notes:
         say(f"note: {note}", error=True)
