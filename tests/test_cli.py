@@ -54,6 +54,8 @@ def test_a_claim_that_gives_up_at_once_still_has_the_keys_of_a_verdict(monkeypat
     ran = starfree("verify", "robust", MODEL, "--on", "re:read{100}", "--json")
     expected = {"verdict": "unknown", "lengths": None, "counterexample": None, "shortest": False, "engine": "none"}
     assert ran.code == 3 and ran.json.items() >= expected.items()
+    ran = starfree("classify", "re:a{100}", "--json")
+    assert (ran.code, ran.json["states"], ran.json["classes"]) == (3, None, None)
 
 
 def test_a_bounded_claim_names_its_length():

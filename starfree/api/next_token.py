@@ -230,8 +230,8 @@ def verify_next_token(
         operands = [TopToken(each, all_tokens(predictors)) for each in predictors]
     claim = job.claim("equiv" if tolerance is None else "empty", [*operands, *domain])
     chosen = options.get("engine", "auto")
-    if chosen == "smt":
-        raise InputError("the smt engine does not compare predictions", "Choose auto, explicit, sat or search.")
+    if chosen in ("smt", "projection", "abstraction"):
+        raise InputError(f"the {chosen} engine does not compare predictions", "Choose auto, explicit, sat or search.")
     engines: list[EngineName] = ["explicit", "search"] if tolerance is not None else ["explicit", "search", "sat"]
     evidence = decide(claim, job.request.budget, engines if chosen == "auto" else [chosen])
     return job.finish(_verdict(evidence, apart, tolerance))

@@ -13,7 +13,7 @@ from starfree.base.errors import UNKNOWN, Undecided
 from starfree.base.text import json_text, printable
 
 COLOURS = {"HOLDS": "green", "CONFIRMED": "green", "FAILS": "red", "REJECTED": "red", "UNKNOWN": "yellow"}
-# The JSON of any command that gives up with no result. Scripts read the keys of a verdict without looking first.
+# The JSON of any command that gives up with no result. Scripts read the keys of their command without looking first.
 NOTHING = {
     "verdict": "unknown",
     "exact": False,
@@ -21,6 +21,7 @@ NOTHING = {
     "counterexample": None,
     "shortest": False,
     "engine": "none",
+    **dict.fromkeys(["states", "formula", "monoid_size", "classes"]),
 }
 
 
