@@ -211,6 +211,13 @@ def test_latex_keeps_symbols_as_text():
         assert "\\input" not in text and "{\\char92}input{\\char123}x{\\char125}" in text and "a{\\char95}b" in text
 
 
+@pytest.mark.parametrize("to", ["ltl", "fo", "brasp"])
+def test_latex_does_not_take_a_symbol_for_a_keyword_of_another_logic(to):
+    language = read("H(return -> O exists)", alphabet=Alphabet(("return", "exists", "c")))
+    text = written(language, to, latex=True).text
+    assert "\\texttt{return}" in text and "\\texttt{exists}" in text
+
+
 def random_program(rng):
     """Two heads with any mask, tie rule and direction, between random tables, with or without a frame."""
 

@@ -48,7 +48,7 @@ def as_latex(text: str, syntax: Syntax, positions: str = "") -> str:
 
     def token(match: re.Match[str]) -> str:
         typed, applied = match[0], match.string.startswith("(", match.end())
-        if typed in _SIGNS:
+        if typed in _SIGNS and typed in syntax.tokens:  # another syntax's keyword is a plain symbol
             return _SIGNS[typed]
         if match.lastgroup == "PART":
             return rf"\varphi_{{{typed[2:]}}}"
