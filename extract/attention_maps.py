@@ -11,7 +11,7 @@ import onnx
 from starfree.automata.alphabet import Word
 from starfree.base.arrays import Array, Floats
 from starfree.base.budget import Budget
-from starfree.base.errors import OutOfTime, Undecided
+from starfree.base.errors import InputError, OutOfTime, Undecided
 from starfree.extract.graph import attributes, node_name
 from starfree.extract.lift.network import Attended, Network, Picked, Shares, Span
 from starfree.extract.model import Model
@@ -40,7 +40,10 @@ def attention_maps(model: Model, word: Word, budget: Budget) -> list[AttentionMa
     proto = as_executed(model.proto) if model.proto.functions else model.proto
     tensors = Tracer(proto).run(runner.feed(ids))
     if any(node.op_type == "Attention" for node in proto.graph.node):  # the fused operator keeps its weights to itself
-        expand_attention(proto := inlined(proto, 0), tensors)
+        try:
+            expand_attention(proto := inlined(proto, 0), tensors)
+        except InputError as refusal:  # which is no fault of the model: it runs
+            raise Undecided(refusal.cause, refusal.remedy) from None
         tensors = Tracer(proto).run(runner.feed(ids))
     nodes = {node_name(node): node for node in proto.graph.node if node.op_type in SIGNS}
     try:

@@ -16,12 +16,13 @@ from starfree.extract.edit.graph import Graph, Rewrite, plain
 from starfree.extract.edit.quantise import able_to_hold, narrowed, rounded
 from starfree.extract.edit.remove import silenced, without_units
 from starfree.extract.edit.size import size_of, tidied
-from starfree.extract.model import Model, load_model
+from starfree.extract.model import Model, described, load_model
 from starfree.extract.runner import Runner, read_labels
 from starfree.verify.claim import Claim
 from starfree.verify.compression.compress import METHODS, compress
 from starfree.verify.compression.judge import Judge
 from starfree.verify.compression.report import warnings
+from tests import graphs
 
 MODELS = Path(__file__).parent / "data" / "models"
 ABSTAR, RANK2, HALF = (MODELS / f"uhat_abstar_flip{kind}.onnx" for kind in ("", "__rank2", "__fp16"))
@@ -170,3 +171,26 @@ def test_a_circuit_suffices_and_each_part_is_needed(tmp_path):
             word = model.alphabet.encode(unit["needed_by"])
             without = edited(model, silenced(graph, {groups[unit["layer"] - 1]: [unit["number"]]}))
             assert 1 <= len(word) <= 3 and without.label(word) != model.label(word)
+
+
+def test_a_fault_is_reported_though_the_heads_cannot_be_shown(tmp_path):
+    """`Attention` with a second output is not spelt out. That once turned the verdict into bad input."""
+    body = """
+        a, p, q, s = Attention<q_num_heads=1, kv_num_heads=1>(e, e, e)
+        z = Gather<axis=1>(a, last)  y = MatMul(z, Y)"""
+    paths = [tmp_path / "before.onnx", tmp_path / "after.onnx"]
+    for path, columns in zip(paths, ([0, 1], [1, 0]), strict=True):
+        proto = graphs.graph(body, opset=23, Y=np.eye(4, dtype=np.float32)[:, columns])
+        proto.graph.node[1].output[1:3] = "", ""
+        path.write_bytes(described(proto, graphs.model(proto).description))
+    verdict = starfree.verify_compression(*paths, engine="search")
+    assert verdict.fails and verdict.details["first_change"] is None
+
+
+def test_neurons_are_found_beside_a_slice_of_opset_9():
+    """Its bounds are attributes, not inputs."""
+    body = """
+        h = MatMul(e, W)  g = Slice<starts=[0], ends=[2], axes=[2]>(h)  r = Relu(g)  o = MatMul(r, D)
+        u = MatMul(o, U)  v = Relu(u)  z = MatMul(v, Y)  y = Gather<axis=1>(z, last)"""
+    model = graphs.model(graphs.graph(body, opset=9, D=(2, 4), U=(4, 5), Y=(5, 2)))
+    assert [units.outlet for units in parts.neurons(Graph(plain(model.proto), model.runner))] == ["v"]

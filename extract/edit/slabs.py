@@ -88,6 +88,8 @@ def taken(graph: Graph, node: onnx.NodeProto, axis: int) -> list[Ints] | None:
     if node.op_type == "Split" and attributes(node).get("axis", 0) % len(shape) == axis:
         return np.split(every, np.cumsum([graph.shape(name)[axis] for name in node.output])[:-1])
     if node.op_type == "Slice" and graph.shape(node.output[0])[axis] != shape[axis]:
+        if len(node.input) == 1:
+            raise NotApplicable(f"the {node_name(node)} is older than opset 10")
         starts, ends, *rest = (graph.values[name].tolist() for name in node.input[1:] if name)
         if len(starts) > 1 or rest[1:] not in ([], [[1]]):
             raise NotApplicable(f"the {node_name(node)} is no plain cut along one axis")
