@@ -15,12 +15,11 @@ from starfree.base.arrays import Array, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError
 from starfree.logic.formulas.language import FormulaLanguage
-from starfree.logic.formulas.layout import Text, infix, plan, prefix
 from starfree.logic.formulas.moore_to_ltl import moore_to_ltl
-from starfree.logic.formulas.read_brasp import BRASP, BraspReader
+from starfree.logic.formulas.read_brasp import BraspReader
 from starfree.logic.formulas.target import Target
+from starfree.logic.formulas.write_brasp import statements
 from starfree.logic.language import Programmed
-from starfree.logic.ltl import LEFTWARDS, TRUE, Formula, make, negate, subformulas
 
 _HEADING = re.compile(r"^[ \t]*output[ \t]*\(([\w, \t]*)\)[ \t]*over[ \t]*(\[.*\])[ \t]*$", re.MULTILINE)
 _ROW = re.compile(r"(start[ \t]*|[01 \t]*)->(.*)")
@@ -38,7 +37,7 @@ def pbrasp_text(weighted: Weighted, budget: Budget) -> str:
     code[labels] = np.arange(len(labels))
     bits, target = range((len(labels) - 1).bit_length())[::-1], Target.of(machine, alphabet)
     outputs = [moore_to_ltl(replace(target, accepting=code[machine.labels] >> bit & 1), budget) for bit in bits]
-    lines, names = _statements(outputs)
+    lines, names = statements(outputs)
 
     def row(key: str, label: int) -> str:
         entries = zip(weighted.tokens, weighted.probabilities[label].tolist(), strict=True)
@@ -48,38 +47,6 @@ def pbrasp_text(weighted: Weighted, budget: Budget) -> str:
     lines += [row("start", machine.labels[0])] if weighted.judges_empty else []
     lines += [row(" ".join(str(k >> bit & 1) for bit in bits), label) for k, label in enumerate(labels)]
     return "\n".join(lines) + "\n"
-
-
-def _statements(outputs: list[Formula]) -> tuple[list[str], list[str]]:
-    """B-RASP for several past formulas that share their parts, and the name of each."""
-    whole = TRUE
-    for output in outputs:
-        whole = make("&", whole, output)
-    named = {*outputs, *plan(whole)[0]}
-    lines: list[str] = []
-    texts: dict[Formula, Text] = {}  # with \0 for the position, which a quoted symbol never holds
-
-    def at(part: Formula, position: str) -> str:
-        return texts[part].text.replace("\0", position)
-
-    for part in (part for output in outputs for part in subformulas(output, texts)):
-        args = [texts[arg] for arg in part.args]
-        if part.op == "S":
-            score = infix(texts.get(negate(part.args[0])) or prefix("!", args[0]), "|", args[1]).text
-            text = Text(f"rightmost j [j <= i, {score}] {args[1].text} : false".replace("\0", "j"))
-        elif part.op == "O":
-            text = Text(f"rightmost j [j <= i, {at(part.args[0], 'j')}] true : false")
-        elif part.op == "Y":
-            text = Text(f"rightmost j [j < i, true] {at(part.args[0], 'j')} : false")
-        elif part.op == "atom":
-            text = Text(f"{(quote if re.fullmatch('P[0-9]+', part.symbol) else BRASP.write)(part.symbol)}(\0)")
-        else:
-            text = infix(args[0], part.op, args[1]) if args[1:] else prefix("!", *args) if args else Text(part.op)
-        texts[part] = text
-        if part in named or part.op in LEFTWARDS:
-            lines.append(f"P{len(lines) + 1}(i) := {at(part, 'i')};")
-            texts[part] = Text(f"P{len(lines)}(\0)")
-    return lines, [texts[output].text.removesuffix("(\0)") for output in outputs]
 
 
 def read_pbrasp(text: str, source: str, budget: Budget) -> Weighted:

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial, reduce
+
 from starfree.automata.alphabet import quote
 from starfree.logic.formulas.layout import Text, infix, plan, prefix, without_release
 from starfree.logic.formulas.read_brasp import BRASP
-from starfree.logic.ltl import FALSE, FUTURE, PAST, TRUE, Formula, fold, negate, subformulas
+from starfree.logic.ltl import FALSE, FUTURE, PAST, TRUE, Formula, fold, make, negate, subformulas
+
+_TEMPORAL = PAST | FUTURE
 
 
 def brasp_text(formula: Formula, read_last: bool) -> str:
-    formula = without_release(formula)
-    parts, shared = subformulas(formula), plan(formula)[0]
-    named = [part for part in parts if part.op in PAST | FUTURE or part in shared or part is formula]
+    lines, (name,) = statements([formula])
+    return "\n".join([*lines, f"return {name}({'last' if read_last else 'first'})"])
+
+
+def statements(formulas: Sequence[Formula]) -> tuple[list[str], list[str]]:
+    """The lines that define some formulas, which share their parts, and the name of each formula's vector."""
+    if not (outputs := list(map(without_release, formulas))):
+        return [], []
+    whole = reduce(partial(make, "&"), outputs)
+    wanted = {*outputs, *plan(whole)[0]}
+    named = [part for part in subformulas(whole) if part.op in _TEMPORAL or part in wanted]
     taken = {f"P{k + 1}" for k in range(len(named))}
     names: dict[Formula, str] = {}  # of the vectors defined so far
 
@@ -42,6 +55,6 @@ def brasp_text(formula: Formula, read_last: bool) -> str:
 
     lines = []
     for k, part in enumerate(named):
-        lines.append(f"P{k + 1}(i) := {attention(part) if part.op in PAST | FUTURE else spell(part, 'i').text};")
+        lines.append(f"P{k + 1}(i) := {attention(part) if part.op in _TEMPORAL else spell(part, 'i').text};")
         names[part] = f"P{k + 1}"
-    return "\n".join([*lines, f"return {names[formula]}({'last' if read_last else 'first'})"])
+    return lines, [names[output] for output in outputs]
