@@ -154,3 +154,12 @@ def to_core(formula: Formula, done: dict[Formula, Formula] | None = None) -> For
         else:
             done[part] = fold(part.op, *args) if args else part
     return done[formula]
+
+
+def mirror(core: Formula) -> Formula:
+    """A past core formula as a future one, which holds of the reversed words."""
+    future = dict(zip(LEFTWARDS, RIGHTWARDS, strict=True))
+    done: dict[Formula, Formula] = {}
+    for part in subformulas(core):
+        done[part] = make(future.get(part.op, part.op), *(done[arg] for arg in part.args), symbol=part.symbol)
+    return done[core]

@@ -82,17 +82,10 @@ def discretise(
         for length in LENGTHS:
             if evidence.claim.shortest <= length <= evidence.claim.longest:
                 affordable = oracle.budget.remaining / 8 * (oracle.asked + 1) / (oracle.seconds + 0.01)
-                words = _words(families, length, int(min(LETTERS_PER_LENGTH / max(length, 4), 16 + affordable)))
+                words = families.assorted(length, int(min(LETTERS_PER_LENGTH / max(length, 4), 16 + affordable)))
                 found = list(itertools.compress(words, np.not_equal(*oracle.labels(words))))
                 samples.append(Sample(length, len(words), len(found), len(words) == families.letters**length))
                 differing += found[:1]
         if differing and refute(evidence, differing[0]):  # it is no counterexample if one of the two gives NaN
             shrink(evidence, oracle)
     return Discretised(copy, tuple(changes), tuple(samples), evidence.counterexample or next(iter(differing), None))
-
-
-def _words(families: Families, length: int, count: int) -> list[Word]:
-    if families.letters**length <= count:
-        return list(itertools.product(range(families.letters), repeat=length))
-    kinds = itertools.islice(itertools.cycle([families.uniform, families.skewed, families.runs]), count)
-    return list({tuple(kind(length)): None for kind in kinds})

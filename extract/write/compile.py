@@ -104,8 +104,7 @@ class _Writer:
             elif units or self.cleared[stage]:
                 gates = [unit for unit in units if isinstance(unit, Conjunction)]
                 x = self.emit.op("Add", x, self._feed_forward(x, gates, self.cleared[stage]))
-        self._linear(x, [self._sum([~self.output]), self._sum([self.output])])
-        self.emit.nodes[-1].output[0] = "logits"
+        self.emit.rename(self._linear(x, [self._sum([~self.output]), self._sum([self.output])]), "logits")
 
     def _weights(self, values: Array | float) -> str:
         return self.emit.constant(values, np.float32)

@@ -25,7 +25,6 @@ class FormulaLanguage(Programmed):
         self.formula, self.read_last, self._core = formula, read_last, to_core(formula)
         super().__init__(name, ltl_to_program(self._core, read_last, alphabet))
         self.periodic = any(part.op == "mod" for part in subformulas(formula))
-        self._machine: Moore | None = None
 
     def same_as(self, other: FormulaLanguage) -> bool:
         """Whether the two are one formula, spelled differently at most."""

@@ -15,6 +15,7 @@ from starfree.automata.alphabet import Alphabet
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
+from starfree.base.order import operands_first
 from starfree.logic.formulas.bdd import NO, YES, Diagrams
 from starfree.logic.formulas.symbolic import Frontier, Symbolic, combine, reduce, relabel
 from starfree.logic.formulas.symbolic_to_moore import Tabulation
@@ -66,14 +67,9 @@ class _Translation:
 
     def machine(self, formula: Formula) -> Symbolic:
         done: dict[Formula, Symbolic] = {}
-        stack = [formula]
-        while stack:
-            top = stack[-1]
-            parts = [] if top in done else _split(top)
-            if waiting := [part for part in parts if part not in done]:
-                stack += waiting
-            elif stack.pop() not in done:
-                done[top] = self._join(top.op, [done[part] for part in parts]) if parts else self._unfold(top)
+        for top in operands_first([formula], _split):
+            machines = [done[part] for part in _split(top)]
+            done[top] = self._join(top.op, machines) if machines else self._unfold(top)
         return done[formula]
 
     def _join(self, op: str, machines: list[Symbolic]) -> Symbolic:

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from starfree.logic.ltl import FALSE, TRUE, Formula, make, subformulas
 
 _DUAL = {"Y": "WY", "O": "H", "X": "WX", "F": "G", "U": "R"}
-_MIRROR = {"Y": "X", "O": "F", "S": "U"}
 _NAMED = 4  # a part of this size that is used twice gets one spelling, so that it can be named
 
 _Spelling = tuple[int, Formula]  # with its size
@@ -61,17 +60,7 @@ def _spellings(
         case "|":
             return either(f, not_f, g, not_g), [_apply("&", not_f, not_g)]
         case "<->":
-            return [_apply("<->", f, g), _apply("<->", not_f, not_g)], [
-                _apply("<->", not_f, g),
-                _apply("<->", f, not_g),
-            ]
+            same = [_apply("<->", f, g), _apply("<->", not_f, not_g)]
+            return same, [_apply("<->", not_f, g), _apply("<->", f, not_g)]
     dual = [_apply(_DUAL[part.op], *(no for _, no in args))] if part.op in _DUAL else []
     return [_apply(part.op, *(yes for yes, _ in args))], dual
-
-
-def mirror(core: Formula) -> Formula:
-    """A past core formula as a future one, which holds of the reversed words."""
-    done: dict[Formula, Formula] = {}
-    for part in subformulas(core):
-        done[part] = make(_MIRROR.get(part.op, part.op), *(done[arg] for arg in part.args), symbol=part.symbol)
-    return done[core]

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from lark import Token
 
 from starfree.logic.formulas.brasp import Brasp, Head, substitute
-from starfree.logic.formulas.read_fo import COMPARISONS
-from starfree.logic.formulas.syntax import Reader, Syntax, spellings
+from starfree.logic.formulas.syntax import COMPARISONS, Reader, Syntax, spellings
 from starfree.logic.ltl import FALSE, Formula, atom, fold, make, negate, subformulas
 
 BRASP = Syntax(
@@ -115,9 +114,6 @@ class BraspReader(Reader):
             )
         self.vectors[str(name)] = self.program.output = vector
         self.entries.clear()
-
-    def listed(self, *items: object) -> tuple[object, ...]:
-        return items
 
     def binary(self, left: Formula, op: Token, right: Formula) -> Formula:
         return make(str(op), left, right)

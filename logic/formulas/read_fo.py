@@ -9,10 +9,8 @@ from typing import NamedTuple
 from lark import Token
 
 from starfree.logic.formulas.fo import ENDS, Fo
-from starfree.logic.formulas.syntax import Reader, Syntax, spellings
+from starfree.logic.formulas.syntax import COMPARISONS, Reader, Syntax, spellings
 from starfree.logic.ltl import atom, make, residue
-
-COMPARISONS = spellings("COMPARE", "<", ">", "<= ≤ ⩽", ">= ≥ ⩾", "= ==", "!= ≠")
 
 FO = Syntax(
     r"""
@@ -101,9 +99,6 @@ class FoReader(Reader):
             self.fail(name, f"the parameters of {name} are not distinct variables", f"Write {name}(x, y) := ...;")
         self._close(parameters)
         self.parts[str(name)] = parameters, body
-
-    def listed(self, *items: object) -> tuple[object, ...]:
-        return items
 
     def binary(self, left: Fo, op: Token, right: Fo) -> Fo:
         if op == "->":

@@ -44,6 +44,8 @@ _COMMON: Spellings = {
     **spellings("_END", ";"),
 }
 
+COMPARISONS = spellings("COMPARE", "<", ">", "<= ≤ ⩽", ">= ≥ ⩾", "= ==", "!= ≠")
+
 _DESCRIPTIONS = {"NAME": "a name", "QUOTED": "a name", "NUMBER": "a number", "$END": "the end"}
 
 
@@ -93,6 +95,9 @@ class Reader:
             else:
                 values.append(node)
         return values[0]
+
+    def listed(self, *items: object) -> tuple[object, ...]:
+        return items
 
     def mention(self, token: Token, prefix: str = "") -> str:
         """The symbol that a name stands for. Outside quotes it may start with `prefix`."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from starfree.automata.alphabet import Word
+from starfree.automata.graphs import distances
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore, product
 from starfree.base.arrays import Bools, Ints
@@ -77,22 +78,14 @@ def smallest_gap(model: Model, claim: Claim, budget: Budget) -> Gap:
         domain = extract_exactly(claim.on, budget, claim.max_length).machine
         machine = product([machine, domain], lambda labels: np.where(labels[1] == 1, labels[0], NO_LABEL), budget)
     machine = machine.with_empty_label(NO_LABEL) if claim.shortest else machine
-    reached = np.flatnonzero((machine.labels != NO_LABEL) & _within(machine, claim.longest))
+    distance = distances(machine.delta, 0, budget)
+    reached = np.flatnonzero((machine.labels != NO_LABEL) & (distance >= 0) & (distance <= claim.longest))
     if not len(reached):
         raise Undecided("no word is asked about")
     gaps = read_labels(tabulation.readout.scores(machine.labels[reached]).centre, model.description)[1]
     word = machine.shortest_word(np.isin(np.arange(machine.states), reached[gaps == gaps.min()]))
     assert word is not None
     return Gap(float(gaps.min()), word)
-
-
-def _within(machine: Moore, longest: float) -> Bools:
-    """The states that words of up to so many letters reach."""
-    seen, frontier, length = np.arange(machine.states) == 0, np.zeros(1, np.int64), 0
-    while len(frontier) and (length := length + 1) <= longest:
-        reached = np.unique(machine.delta[frontier])
-        seen[frontier := reached[~seen[reached]]] = True
-    return np.asarray(seen)
 
 
 def first_different_choice(before: Model, after: Model, word: Word, budget: Budget) -> str:

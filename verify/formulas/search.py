@@ -16,10 +16,10 @@ from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, Undecided
 from starfree.logic.formulas.layout import size_of
 from starfree.logic.formulas.moore_to_ltl import moore_to_ltl
-from starfree.logic.formulas.polish import mirror, polish
+from starfree.logic.formulas.polish import polish
 from starfree.logic.formulas.simplify import simplifications
 from starfree.logic.formulas.target import Target
-from starfree.logic.ltl import Formula, atom, read_at, subformulas
+from starfree.logic.ltl import Formula, atom, mirror, read_at, subformulas
 from starfree.verify.formulas.shortest import shortest_formula
 
 _SEARCHED_STATES = 24  # with more, neither the SAT search nor a future formula is likely to pay

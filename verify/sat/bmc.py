@@ -9,10 +9,8 @@ import numpy as np
 from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.logic.circuits.aig import FALSE, TRUE
-from starfree.verify.sat.cnf import Cnf
+from starfree.verify.sat.cnf import Cnf, Trace
 from starfree.verify.sat.solver import Solver
-
-Trace = list[set[int]]  # the circuit's inputs that are true at each step
 
 
 class Bmc:

@@ -10,6 +10,7 @@ from starfree.base.budget import Budget
 from starfree.logic.circuits.aig import TRUE, Aig
 
 Clause = Sequence[int]
+Trace = list[set[int]]  # the circuit's inputs that are true at each step
 
 
 class Cnf:

@@ -15,8 +15,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from starfree.base.budget import Budget
-from starfree.verify.sat.bmc import Trace
-from starfree.verify.sat.cnf import Cnf
+from starfree.verify.sat.cnf import Cnf, Trace
 from starfree.verify.sat.solver import Solver
 
 RECYCLE = 2000  # single-use variables after which a solver is built anew

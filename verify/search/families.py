@@ -1,4 +1,4 @@
-"""Families of words on which models tend to break. Each method gives one word of the length asked for."""
+"""Families of words on which models tend to break. A family gives one word of the length asked for."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
+from starfree.automata.alphabet import Word
 from starfree.verify.search.guide import Guide
 
 OVERLAP = 16  # letters that consecutive windows share, so that no shorter motif falls between two
@@ -98,6 +99,13 @@ class Families:
         word += itertools.islice(self._factors, length - len(word))
         self._overlap = word[-min(OVERLAP, max(1, length // 2)) :]
         return word
+
+    def assorted(self, length: int, count: int, *more: Family) -> list[Word]:
+        """All words of this length if there are at most `count`. Otherwise up to so many, from families in turn."""
+        if self.letters**length <= count:
+            return list(itertools.product(range(self.letters), repeat=length))
+        families = itertools.cycle([self.uniform, self.skewed, self.runs, *more])
+        return list({tuple(family(length)): None for family in itertools.islice(families, count)})
 
     def resized(self, word: Sequence[int], length: int) -> list[int]:
         """The word with one of its factors pumped, or a stretch of it cut out."""

@@ -90,20 +90,13 @@ class _Teacher:
         """By increasing length: fresh words, and those of them that the machine labels wrongly."""
         guide = Guide(machine, self.random)
         access = list(guide.access_words())
-        for length in LENGTHS:
-            if self.language.max_length is None or length <= self.language.max_length:
-                words = self._words(length, guide, access)
-                yield words, list(itertools.compress(words, self.labels(words) != machine.label_all(np.array(words))))
-
-    def _words(self, length: int, guide: Guide, access: list[list[int]]) -> list[Word]:
-        letters, count, families = self.families.letters, LETTERS_PER_TEST // length, self.families
-        if letters**length <= count:
-            return list(itertools.product(range(letters), repeat=length))
 
         def from_a_state(length: int) -> list[int]:
-            return (self.random.choice(access) + families.skewed(length))[:length]
+            return (self.random.choice(access) + self.families.skewed(length))[:length]
 
-        kinds = itertools.cycle(
-            [families.uniform, families.skewed, families.runs, guide.walk, guide.lasso, from_a_state]
-        )
-        return list({tuple(kind(length)): None for kind in itertools.islice(kinds, count)})
+        for length in LENGTHS:
+            if self.language.max_length is None or length <= self.language.max_length:
+                words = self.families.assorted(
+                    length, LETTERS_PER_TEST // length, guide.walk, guide.lasso, from_a_state
+                )
+                yield words, list(itertools.compress(words, self.labels(words) != machine.label_all(np.array(words))))
