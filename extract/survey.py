@@ -132,9 +132,8 @@ def _kind(term: Attended) -> str:
     if term.weights is None:
         return "mean"
     shares = next(each for each in terms_below([term.weights], False) if isinstance(each, Shares))
-    return {"softmax": "softmax", "average": "average hard"}[shares.kind] + ", then rounded or mapped" * (
-        shares is not term.weights
-    )
+    kind = {"softmax": "softmax", "average": "average hard"}[shares.kind]
+    return kind if shares is term.weights else f"{kind}, then rounded or mapped"
 
 
 def _mask(visible: list[Region]) -> str:
@@ -153,10 +152,9 @@ def _mask(visible: list[Region]) -> str:
 
 def _positions(network: Network) -> str:
     patterns = [term.pattern for term in network.terms if isinstance(term, Positions)]
-    period, head, tail = (
-        math.lcm(*(each.period for each in patterns)),
-        *(max((each[k] for each in patterns), default=0) for k in (0, 2)),
-    )
+    period = math.lcm(*(each.period for each in patterns))
+    head = max((each.head for each in patterns), default=0)
+    tail = max((each.tail for each in patterns), default=0)
     parts = (
         [f"period {period}"] * (period > 1)
         + [f"the first {head} told apart"] * (head > 0)

@@ -78,10 +78,8 @@ def able_to_hold(proto: onnx.ModelProto, bits: int) -> onnx.ModelProto:
 def narrowed(proto: onnx.ModelProto, weights: Mapping[str, Rounded]) -> onnx.ModelProto:
     edit = Rewrite(proto)
     for name, (bits, codes, scale, zero) in weights.items():
-        stored, kind = (
-            edit.stored[name],
-            onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, WIDTHS[bits][0])),
-        )
+        stored = edit.stored[name]
+        kind = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, WIDTHS[bits][0]))
         real = onnx.helper.tensor_dtype_to_np_dtype(stored.data_type)
         wide = edit.op("Cast", edit.constant(codes.astype(np.uint16), kind), to=stored.data_type)
         edit.rename(edit.op("Mul", edit.op("Sub", wide, edit.constant(zero, real)), edit.constant(scale, real)), name)

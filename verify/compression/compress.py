@@ -48,10 +48,8 @@ def compress(judge: Judge, methods: Collection[Method], budget: Budget) -> Outco
     found = search.outcome
     shaping = budget.within(budget.remaining * (1 - ROUNDING_SHARE * ("quantise" in methods)))
     for method in (each for each in METHODS if each in methods):
-        before, why = (
-            len(found.steps),
-            "every such edit that was tried changes a label, saves nothing, or could not be proved",
-        )
+        before = len(found.steps)
+        why = "every such edit that was tried changes a label, saves nothing, or could not be proved"
         search.budget = budget if method == "quantise" else shaping
         try:
             search.budget.check()

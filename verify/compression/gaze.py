@@ -49,7 +49,8 @@ class Gaze:
         self.model, self.budget = model, budget
         self.watched = _Watched(model.network(budget), model.runner, model.alphabet)
         everything = Moore(model.alphabet.symbols, np.zeros((1, model.alphabet.size), int), np.ones(1, int))
-        self.domain, self.state = domain or everything, run_of(domain or everything, model.runner.frame)
+        self.domain = domain or everything
+        self.state = run_of(self.domain, model.runner.frame)
         self.live = self.domain.labels == 1
         while (grown := self.live | self.live[self.domain.delta].any(1)).sum() > self.live.sum():
             self.live = grown
@@ -66,19 +67,19 @@ class Gaze:
         rules = self._rules(seen, at_end) if isinstance(seen, p.Attention) else []
         wanted = [seen, self.state, *(rule for _, rule in rules)]
         _, letters, (picked, state, *predicted) = annotate(program, wanted, self.budget)
-        counts = self._counts(letters, state, at_end) & (picked > 0)
+        matters = self._matters(letters, state, at_end) & (picked > 0)
         where = "at the last position, " * at_end
         for (symbols, rule), column in zip(rules, predicted, strict=True):
-            if _follows(picked[counts], column[counts], symbols):
+            if _follows(picked[matters], column[matters], symbols):
                 return where + self._in_words(rule, symbols)
         targets: dict[tuple[int, ...], list[int]] = {}
-        for letter in np.unique(letters[counts]).tolist():
-            targets.setdefault(tuple(np.unique(picked[counts & (letters == letter)]) - 1), []).append(letter)
+        for letter in np.unique(letters[matters]).tolist():
+            targets.setdefault(tuple(np.unique(picked[matters & (letters == letter)]) - 1), []).append(letter)
         every = len(np.unique(letters))
         found = {to: "any symbol" if len(to) == every else f"only {self._names(to)}" for to in targets}
         return where + "; ".join(f"from {self._names(own)}, {found[to]}" for to, own in targets.items())
 
-    def _counts(self, letters: Ints, state: Ints, at_end: bool) -> Bools:
+    def _matters(self, letters: Ints, state: Ints, at_end: bool) -> Bools:
         """Every position that matters is among these."""
         if not at_end:
             return np.asarray(self.live[state])

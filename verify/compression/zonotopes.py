@@ -113,7 +113,7 @@ class Zonotopes(Evaluation):
             slope = matrix[None]
         else:
             return None
-        # `extract.bounds` makes both radii as |slope| r plus a bound on all the rest.
+        # `extract.tables.bounds` makes both radii as |slope| r plus a bound on all the rest.
         return slope @ self._form(inputs[moving[0]]), radius - (np.abs(slope) @ r[:, :, None])[:, :, 0]
 
     def stays_positive(self, term: Term, row: int, weights: Floats, offset: float, budget: Budget) -> bool:

@@ -60,11 +60,8 @@ class Guide:
         word = [self.random.randrange(len(self.machine.symbols)) for _ in range(self.random.choice((0, 0, 0, 1, 2)))]
         state = self.machine.run(tuple(word), state)
         while 0 < self._distance[state] < FARTHEST and self.random.random() < 0.9:
-            word.append(
-                self.random.choice(
-                    np.flatnonzero(self._distance[self.machine.delta[state]] < self._distance[state]).tolist()
-                )
-            )
+            nearer = np.flatnonzero(self._distance[self.machine.delta[state]] < self._distance[state])
+            word.append(self.random.choice(nearer.tolist()))
             state = int(self.machine.delta[state, word[-1]])
         return word
 
@@ -88,11 +85,9 @@ class Guide:
         lead, laps = self.random.choice((0, 0, 1, 2, 4, 8)), self.random.choice((1, 1, 1, 2, 3))
         for step in itertools.islice(self._steps(0), length):
             steps.append(step)
-            if (
-                len(steps) > lead
-                and (first := seen.setdefault(step[1], len(steps))) < len(steps)
-                and not (laps := laps - 1)
-            ):
-                steps += itertools.islice(itertools.cycle(steps[first:]), length - len(steps))
-                break
+            if len(steps) > lead and (first := seen.setdefault(step[1], len(steps))) < len(steps):
+                laps -= 1
+                if not laps:
+                    steps += itertools.islice(itertools.cycle(steps[first:]), length - len(steps))
+                    break
         return self._finish(steps)

@@ -174,7 +174,9 @@ class _Hunt:
         outcomes: list[tuple[float, ...]] = []
         before = self.oracle.seconds
         for piece, labels, margins in self.oracle.pieces(self.pool[np.array(words)]):
-            any(refute(self.evidence, tuple(word)) for word in piece[self.claim.violated(labels)][:4].tolist())
+            for suspect in piece[self.claim.violated(labels)][:4].tolist():
+                if refute(self.evidence, tuple(suspect)):
+                    break
             outcomes += zip(margins.tolist(), *(column.tolist() for column in labels), strict=True)
         each = (self.oracle.seconds - before) / len(words) * (lengths.high / len(words[0])) ** 2
         lengths.cost = (lengths.cost + each) / 2 if lengths.cost else each
