@@ -15,7 +15,7 @@ from starfree.automata.moore import Moore
 from starfree.base import limits
 from starfree.base.arrays import Array, Floats, Ints
 from starfree.base.budget import Budget
-from starfree.base.errors import InputError, OutOfTime, StartAgain, Undecided
+from starfree.base.errors import InputError, StartAgain, Undecided
 from starfree.base.files import read_text
 from starfree.extract.batch import Batches
 from starfree.extract.description import METADATA_KEY, TEMPLATE, Description
@@ -75,15 +75,13 @@ class Model(Language):
 
     def network(self, budget: Budget) -> Network:
         """The lifted graph. Raises `Undecided`, naming every node that has no rule."""
-        from starfree.extract.lift.walk import lift
+        from starfree.extract.lift.walk import NotLifted, lift
 
         if self._lifted is None:
             try:
                 found = lift(self.runner, budget, real=self._real)
                 self._lifted = self._lifted or found
-            except OutOfTime:
-                raise
-            except Undecided as obstacle:
+            except NotLifted as obstacle:  # any other `Undecided` may be about the caller's budget, not the graph
                 self._lifted = obstacle
         if isinstance(self._lifted, Undecided):
             raise self._lifted

@@ -70,15 +70,15 @@ class Tabulation:
         self.fidelity.shorten(network.horizon - runner.frame, network.horizon_reason)
         self._contests = list(dict.fromkeys(term.contest for term in network.attention))
         self.unmasked: frozenset[int] = frozenset()  # the contests, by number, where a guess at the mask has failed
-        self._compared = False
+        self._compared: p.Program | None = None
         self._build()
 
     def compared(self, budget: Budget) -> Tabulation:
         """Itself, once its program has given onnxruntime's scores on sample words. No proof may do without that."""
-        while not self._compared:
+        while (program := self.program) is not self._compared:  # another engine may rebuild it during a pause
             with contextlib.suppress(StartAgain):
-                self.readout.compare(self.program, budget)
-                self._compared = True
+                self.readout.compare(program, budget)
+                self._compared = program
         return self
 
     def unmask(self, contests: Iterable[int]) -> None:
@@ -220,6 +220,9 @@ class Tabulation:
         query, key = self._sides(scoring, layer)
 
         def values_of(keys: Ints) -> Ints:
+            if key.args != value.args:  # the keys are those of an earlier layer, so one may come with several values
+                cause = f"the {term.contest.node} is used by two layers, and its choice may not be certain"
+                raise Undecided(cause, "Try --max-length.")
             return value.table(key.table.rows[np.unique(key.table.values, return_index=True)[1][keys]])
 
         contest = self._contests.index(term.contest)
