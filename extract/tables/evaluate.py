@@ -151,6 +151,10 @@ def _run(term: Computed, args: list[Cells]) -> Cells:
     if not (term.noisy or inexact) and all(radius is None for radius in radii):
         return Cells(result)
     radius = (radius_in_reals if inexact else radius_of)(term, centres, radii, result)
+    if term.kernel.op in ELEMENTWISE and term.kernel.op != "Where" and result.dtype.kind == "f":
+        for arg in args:  # a float with no bound may be NaN, which even a bounded function passes on
+            if arg.radius is not None and arg.centre.dtype.kind == "f" and np.isinf(arg.radius).any():
+                radius = np.where(np.isinf(arg.radius), np.inf, radius)
     return Cells(result, radius if radius.any() else None)
 
 

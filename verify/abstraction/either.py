@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from starfree.base.arrays import Bools, Floats, Ints, distinct
+from starfree.automata.moore import check_size
+from starfree.base.arrays import Bools, Floats, Ints
 from starfree.base.errors import Undecided
 from starfree.extract.lift.network import Attended, Contest
-from starfree.extract.tables.evaluate import Cells
+from starfree.extract.tables.evaluate import KEY, Cells
 from starfree.extract.tables.heads import Head
 from starfree.extract.tables.layer import in_batches
 from starfree.extract.tables.readout import certain_labels
@@ -33,7 +34,7 @@ IN_DOUBT = 0  # in place of a label; the labels follow from 1 on
 
 
 class _EitherHead(Head):
-    """Its queries are numbers of `asked`, which holds pairs of a query and the value that it favours.
+    """Its queries are numbers of `asked`, which holds the value that each favours and the ends of its scores.
 
     Its keys are numbers of rows of `offers`, which are pairs of a key and a value.
     """
@@ -43,35 +44,43 @@ class _EitherHead(Head):
         super().__init__(scoring, number, rightmost, values_of=lambda keys: self.offers.rows[keys, 1], **options)
         if self.recency:
             raise Undecided(f"{self.name} breaks ties by a bias, for which changed weights have no bound here")
-        self.asked: list[tuple[int, int]] = []
-        self._blur = self.scoring.contest.resolution
+        self.asked: list[tuple[int, Floats, Floats]] = []
+        self._blur, self._held = self.scoring.contest.resolution, 0
 
-    def _intervals(self, queries: Ints, keys: Ints, region: Region) -> tuple[Floats, Floats]:
-        keys, column = distinct(self.offers.rows[keys, 0])
-        cells = self.scoring.of_head(self.number, queries, keys, region.at)[0].map(lambda x: x[:, column])
-        radius = cells.spread + 2 * self._blur * (cells.spread > 0)
-        return cells.centre - radius, cells.centre + radius
+    def _intervals(self, queries: Ints) -> tuple[Floats, Floats]:
+        """The ends of the scores, by query, visible region and key."""
+        keys = np.arange(len(self.scoring.sides[KEY]))
+        super()._scores(self.visible[0], queries, keys)  # for its checks, which cover every region
+        found = [self.scoring.of_head(self.number, queries, keys, region.at)[0] for region in self.visible]
+        centre, radius = np.stack([x.centre for x in found], 1), np.stack([x.spread for x in found], 1)
+        if not np.isfinite(radius).all():  # so that a score may be NaN
+            raise Undecided(f"the bounds on the scores of {self.name} are not finite")
+        self._held += 2 * radius.nbytes
+        check_size(0, self._held)
+        radius += 2 * self._blur * (radius > 0)
+        return centre - radius, centre + radius
 
-    def options(self, queries: Ints, keys: Ints) -> list[Ints]:
-        """Favouring a value changes nothing unless one of its intervals reaches up to that of another value."""
+    def options(self, queries: Ints, offers: Ints) -> list[Ints]:
+        """Favouring a value changes nothing unless one of its intervals reaches up to that of another value.
+
+        That is true only of these very intervals, so they are kept: radii depend on what else is in the batch.
+        """
         found: list[Ints] = []
-        values = np.tile(self.values_of(keys), len(self.visible))
-        ends = [self._intervals(queries, keys, region) for region in self.visible]
-        for query, low, high in zip(queries.tolist(), *map(np.hstack, zip(*ends, strict=True)), strict=True):
+        keys, values = self.offers.rows[offers, 0], np.tile(self.values_of(offers), len(self.visible))
+        for lows, highs in zip(*self._intervals(queries), strict=True):
+            low, high = lows[:, keys].ravel(), highs[:, keys].ravel()
             order = np.argsort(low)
             rising, changes = low[order], np.append(0, np.cumsum(np.diff(values[order]) != 0))
             first, last = np.searchsorted(rising, low, "left"), np.searchsorted(rising, high, "right") - 1
             favoured = [NOBODY, *np.unique(values[(high > low) & (changes[first] != changes[last])]).tolist()]
             found.append(len(self.asked) + np.arange(len(favoured)))
-            self.asked += [(query, value) for value in favoured]
+            self.asked += [(value, lows, highs) for value in favoured]
         return found
 
     def _scores(self, region: Region, queries: Ints, keys: Ints) -> Floats:
-        classes, favoured = np.array([self.asked[k] for k in queries]).T
-        classes, row = np.unique(classes, return_inverse=True)
-        super()._scores(region, classes, np.unique(self.offers.rows[keys, 0]))  # for its checks of the mask
-        low, high = self._intervals(classes, keys, region)
-        return np.where(favoured[:, None] == self.values_of(keys), high[row], low[row])
+        side, (key, value) = self.visible.index(region), self.offers.rows[keys].T
+        asked = (self.asked[k] for k in queries.tolist())
+        return np.array([np.where(value == favoured, high[side, key], low[side, key]) for favoured, low, high in asked])
 
     def _check_order(self, visible: list[Cells], keys: Ints) -> None:
         """Only exact scores are left to worry about: a softmax may make near ones equal."""
