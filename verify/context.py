@@ -5,6 +5,7 @@ The engines that over-approximate a model start from here.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -76,9 +77,11 @@ def cover(evidence: Evidence, engine: str, grounds: Sequence[p.Fidelity | Verdic
     own = [each.horizon for each in grounds if isinstance(each, p.Fidelity)]
     before = evidence.covered
     evidence.cover(min(evidence.claim.fidelity().horizon, *own), engine)
-    for part in grounds if evidence.covered > before else ():
-        evidence.margins |= {name: min(x, evidence.margins.get(name, x)) for name, x in part.margins.items()}
-        evidence.assumptions += part.assumptions
+    if evidence.covered > before:
+        evidence.assumptions += [each for part in grounds for each in part.assumptions]
+        # One model's margins would pass for the least of all, where another's are not known.
+        margins = [part.margins for part in grounds] if all(part.margins for part in grounds) else []
+        evidence.margins = {name: min(x.get(name, math.inf) for x in margins) for each in margins for name in each}
 
 
 def on_one_model(prove: Engine) -> Engine:

@@ -7,6 +7,7 @@ from starfree.logic.explicit.projection import applies_to, possible_labels
 from starfree.verify.claim import Evidence
 from starfree.verify.context import context_of, cover, first_model, on_one_model, on_several_models
 from starfree.verify.search.queries import is_model
+from starfree.verify.turns import persist
 
 NAME = "projection"
 
@@ -18,12 +19,15 @@ def _prove(evidence: Evidence, budget: Budget) -> None:
     from starfree.extract.tables.tabulate import Tabulation
 
     # Its own tables: they will hold tuples that no word produces, which would slow the other engines.
-    tabulation = Tabulation(model.network(budget), model.runner, model.alphabet).compared(budget)
+    tabulation = Tabulation(model.network(budget), model.runner, model.alphabet)
     context = context_of(claim, tabulation.readout.label_count, budget)
-    for states, labels in possible_labels(tabulation.program, context.machine, budget):
-        if context.violating[context.machine.labels[states], labels].any():
-            return
-    cover(evidence, NAME, [tabulation.fidelity, *context.grounds])
+
+    def keeps(budget: Budget) -> bool:
+        pairs = possible_labels(tabulation.compared(budget).program, context.machine, budget)
+        return not any(context.violating[context.machine.labels[states], labels].any() for states, labels in pairs)
+
+    if persist(keeps, budget):  # on the same tables, which know the masks that were overcome
+        cover(evidence, NAME, [tabulation.fidelity, *context.grounds])
 
 
 run, run_on_several = on_one_model(_prove), on_several_models(_prove)

@@ -14,6 +14,7 @@ from starfree.extract.tables.classes import Classes
 from starfree.extract.tables.tabulate import Tabulation
 from starfree.logic.simulate import trace
 from starfree.verify.abstraction.boxes import points_of
+from starfree.verify.turns import persist
 
 SAMPLE = 48, 12  # words, and their letters
 GROWTH = 3.0  # of an error from one layer to the next, as a guess
@@ -45,8 +46,8 @@ def influences(model: Model, budget: Budget) -> dict[str, Influence]:
     """By head, from giving each position of some random words the value that the head fetched at another."""
     sampled, random = _Sampled(model.network(budget), model.runner, model.alphabet), np.random.default_rng(0)
     sampled.unmask(model.unmasked)
-    program = replace(sampled.program, output=sampled.layers[-1].variable)
-    values, found = trace(program, random.integers(model.alphabet.size, size=SAMPLE), budget), {}
+    words, found = random.integers(model.alphabet.size, size=SAMPLE), {}
+    values = persist(lambda b: trace(replace(sampled.program, output=sampled.layers[-1].variable), words, b), budget)
     for above, layer in enumerate(reversed(sampled.layers)):
         rows = side_by_side(*(values[arg].ravel() for arg in layer.variable.args))
         before = points_of(layer.evaluate(rows))
