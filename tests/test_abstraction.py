@@ -204,3 +204,11 @@ def test_a_rebuilt_program_is_compared_again(monkeypatch):
     model.tabulation(UNLIMITED).unmask([0])
     model.automaton(UNLIMITED)
     assert compared == [first, model.program(UNLIMITED)]
+
+
+def test_what_is_learned_and_proved_by_abstraction_names_its_assumption():
+    from benchmarks.reach import FOLDER
+
+    found = starfree.translate(FOLDER / "sparse_32_tokens_3_layers.onnx", "regex", engine="abstraction")
+    assert (found.states, found.exact, found.engine) == (5, True, "learning and abstraction")
+    assert found.assumptions and not found.margins

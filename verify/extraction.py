@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,9 +25,8 @@ from starfree.verify.verdict import Lengths, Verdict, lengths_of
 
 TESTING_SHARE = 0.15  # of the time, kept for the fall-back
 PAST_HORIZON_SHARE = 0.4  # of the time, for reaching a length that the built machine does not
-QUICKLY_LEARNED = 8  # states. Once a hypothesis has more, building gets a head start
-HEAD_START = 1.0  # seconds
-TESTS = 32, 6  # random words, and their letters. They refute early hypotheses for less than an engine does
+MANY_LETTERS = 10  # from which building is usually slow: each query class needs a memory of its own
+TEST_LENGTH, MOST_TESTS = 10, 1024  # random words refute early hypotheses for less than an engine does
 
 
 @dataclass(frozen=True)
@@ -82,10 +81,9 @@ def _prove(language: Language, budget: Budget, max_length: int | None, engine: E
         (found if exact or max_length is None else partial).append(result)
 
     def learn(budget: Budget) -> None:
-        def grown(states: int) -> None:
-            learning.delay = max(learning.delay, HEAD_START if states > QUICKLY_LEARNED else 0)
-
-        machine, proof = _learn(language, max_length, oracles, grown, budget)
+        machine, proof = _learn(language, max_length, oracles, budget)
+        assumed = language.fidelity().assumptions  # where those who use the machine look for them
+        assumed += [each for each in proof.assumptions if each not in assumed]
         found.append(Extraction(machine, True, lengths_of(longest), f"learning and {proof.engine}", proof=proof))
 
     provers: list[EngineName] = ["sat", "projection", "abstraction"]
@@ -93,9 +91,10 @@ def _prove(language: Language, budget: Budget, max_length: int | None, engine: E
     oracles = [name for name in provers if engine in ("auto", name)]
     oracles += ["sat"] if engine in ("projection", "abstraction") else []  # which never find a word themselves
     tasks = [Task("explicit", build)] if engine in ("auto", "explicit") else []
-    # Under a length limit, many machines are right, and the built one is that of the model itself.
-    learning = Task("learning", learn, delay=HEAD_START if longest < math.inf else 0.05, share=3.0)
-    tasks += [learning] if oracles and not language.alphabet.propositional else []
+    if oracles and not language.alphabet.propositional:
+        # Under a length limit many machines are right, and the built one is that of the model itself.
+        early = is_model(language) and language.alphabet.size >= MANY_LETTERS and longest == math.inf
+        tasks.append(Task("learning", learn, delay=0.05 if early else 1.0, share=3.0))
     patience = budget.within(PAST_HORIZON_SHARE * budget.remaining)
     reasons = take_turns(tasks, lambda: bool(found or (partial and not patience.remaining)), budget)
     if found or partial:
@@ -107,7 +106,6 @@ def _learn(
     language: Language,
     max_length: int | None,
     oracles: Sequence[EngineName],
-    grown: Callable[[int], None],
     budget: Budget,
 ) -> tuple[Moore, Verdict]:
     """Angluin's loop, with the engines as the equivalence oracle. No large intermediate machine is built."""
@@ -128,10 +126,9 @@ def _learn(
     def refine(word: Word) -> None:
         if not learner.refine(word):
             raise Undecided("the model labels a word differently in a batch and alone")
-        grown(learner.hypothesis().states)
 
-    length = int(min(TESTS[1], length_limit([language], max_length)))
-    tests = np.random.default_rng(0).integers(language.alphabet.size, size=(TESTS[0], length))
+    letters, length = language.alphabet.size, int(min(TEST_LENGTH, length_limit([language], max_length)))
+    tests = np.random.default_rng(0).integers(letters, size=(min(letters**3 // 32, MOST_TESTS), length))
     answers = labels([tuple(word) for word in tests.tolist()])
     while True:
         if len(wrong := tests[learner.hypothesis().label_all(tests) != answers]):

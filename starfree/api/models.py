@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, Unpack
 
 from starfree.api.results import Result, table
-from starfree.api.translation import exact_machine_or_none
+from starfree.api.translation import exact_or_none
 from starfree.automata.alphabet import Spelling
 from starfree.base.errors import InputError
 from starfree.base.files import check_output, write_atomically
@@ -44,7 +44,8 @@ def compile_model(language: Operand, output: str | os.PathLike[str], **options: 
 
     request = Request(options)
     (source,) = request.languages(language)
-    path, machine = model_destination(output, request), exact_machine_or_none(source, request.budget)
+    path, exact = model_destination(output, request), exact_or_none(source, request.budget)
+    machine = exact.machine if exact else None
     model = persist(lambda budget: compile_language(source, machine, budget), request.budget)
     write_atomically(path, content := model.SerializeToString(), request.files)
     layers = sum(node.op_type == "ArgMax" for node in model.graph.node)

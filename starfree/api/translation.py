@@ -20,7 +20,7 @@ from starfree.sources import Operand, Options, Request
 from starfree.verify.claim import length_limit
 from starfree.verify.conclude import notes_on
 from starfree.verify.decide import EngineName
-from starfree.verify.extraction import extract_exactly, extract_machine
+from starfree.verify.extraction import Extraction, extract_exactly, extract_machine
 from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
 from starfree.verify.verdict import Lengths, lengths_in_words, lengths_of
@@ -131,7 +131,7 @@ def translate(
 
 def _with_conditions(found: Extracted, source: Language) -> Extracted:
     """What the proof rests on. That of a learned automaton has conditions of its own."""
-    if not found.lengths or found.assumptions or found.margins:
+    if not found.lengths or found.engine.startswith("learning"):
         return found
     fidelity = source.fidelity()
     return replace(found, margins=dict(fidelity.margins), assumptions=tuple(fidelity.assumptions))
@@ -188,12 +188,12 @@ def _automaton(
     )
 
 
-def exact_machine_or_none(
+def exact_or_none(
     language: Language, budget: Budget, max_length: int | None = None, engine: EngineName = "auto"
-) -> Moore | None:
-    """None if it is too large, though the language has a program that is exact as far as is known."""
+) -> Extraction | None:
+    """None if the automaton is too large, though the language has a program that is exact as far as is known."""
     try:
-        return extract_exactly(language, budget.within(AUTOMATON_SHARE * budget.remaining), max_length, engine).machine
+        return extract_exactly(language, budget.within(AUTOMATON_SHARE * budget.remaining), max_length, engine)
     except Undecided:
         language.program(budget)
         if language.fidelity().horizon < length_limit([language], max_length):
@@ -208,9 +208,10 @@ def _formula(
 
     # Past `max_length` a learned automaton is arbitrary: it may count, or contradict the source's own formula.
     if max_length is None or is_model(language) or to == "regex":
-        machine = exact_machine_or_none(language, budget, max_length, engine)
+        exact = exact_or_none(language, budget, max_length, engine)
     else:
-        machine = exact_machine_or_none(language, budget)
+        exact = exact_or_none(language, budget)
+    machine, proof = (exact.machine, exact.proof) if exact else (None, None)
     try:
         found = persist(lambda budget: write_formula(language, machine, to, budget, latex=latex), budget)
     except InputError:
@@ -230,8 +231,10 @@ def _formula(
         minimal=found.minimal,
         exact=True,
         lengths=lengths_of(longest),
-        engine="explicit",
+        engine=exact.engine if exact else "explicit",
         states=machine.states if machine else None,
+        margins=proof.margins if proof else {},
+        assumptions=proof.assumptions if proof else (),
         notes=found.notes,
         _machine=machine,
     )
