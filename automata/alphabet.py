@@ -16,6 +16,7 @@ from starfree.base.errors import InputError
 Word = tuple[int, ...]
 Spelling = list[str] | list[list[str]]
 
+LISTED_ATOMS = 8  # with more propositions than this, a machine has no column for each letter
 QUOTED = r'"(?:[^"\\\n]|\\.)*"'  # any text as a symbol, with JSON's escapes
 
 

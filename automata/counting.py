@@ -64,3 +64,13 @@ def _distance_to_acceptance(machine: Moore, budget: Budget) -> list[int]:
                 distance[source] = distance[target] + 1
                 queue.append(source)
     return distance
+
+
+def no_words(symbols: tuple[str, ...]) -> Moore:
+    return Moore(symbols, np.zeros((1, len(symbols)), np.int32), np.zeros(1, np.int64))
+
+
+def count_words(machine: Moore, longest: int, budget: Budget) -> list[int]:
+    """Entry n is the number of accepted words of length n."""
+    shares = shares_by_length(machine, longest, budget)
+    return [int(share * len(machine.symbols) ** length) for length, share in enumerate(shares)]

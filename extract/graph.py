@@ -91,6 +91,15 @@ def reads(node: onnx.NodeProto) -> list[str]:
     return names
 
 
+def varying_with(tokens: str, nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """The tensors whose entries depend on those of `tokens`. `nodes` must be in order."""
+    found = {tokens}
+    for node in nodes:
+        if node.op_type not in ("Shape", "Size") and not found.isdisjoint(reads(node)):
+            found.update(filter(None, node.output))
+    return found
+
+
 def nodes_in_order(graph: onnx.GraphProto, outputs: Iterable[str] | None = None) -> list[onnx.NodeProto]:
     """The nodes that `outputs` need (or all), writers before readers. Raises `graphlib.CycleError`."""
     nodes = graph.node[:]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from starfree.automata.alphabet import LISTED_ATOMS
 from starfree.automata.moore import Moore, product
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
@@ -12,7 +13,6 @@ from starfree.logic.language import Automaton
 from starfree.verify.claim import Claim, Evidence
 
 NAME = "explicit"
-MOST_PROPOSITIONS = 8
 
 
 def counterexamples(claim: Claim, machines: Sequence[Moore], budget: Budget) -> Moore:
@@ -42,8 +42,8 @@ def run_deepening(evidence: Evidence, budget: Budget) -> None:
 
 
 def _require_letters(claim: Claim) -> None:
-    if claim.alphabet.propositional and len(claim.alphabet.symbols) > MOST_PROPOSITIONS:
-        raise Undecided(f"the explicit engine takes at most {MOST_PROPOSITIONS} propositions", "Use --engine sat.")
+    if claim.alphabet.propositional and len(claim.alphabet.symbols) > LISTED_ATOMS:
+        raise Undecided(f"the explicit engine takes at most {LISTED_ATOMS} propositions", "Use --engine sat.")
 
 
 def _search(evidence: Evidence, machines: Sequence[Moore], longest: float, budget: Budget) -> None:

@@ -12,7 +12,7 @@ import onnx.inliner
 
 from starfree.automata.alphabet import Word
 from starfree.base.arrays import Array
-from starfree.extract.graph import nodes_in_order, reads
+from starfree.extract.graph import nodes_in_order, reads, varying_with
 from starfree.extract.lift.operators import NORMS, PRODUCTS, SKIP_NORMS
 from starfree.extract.runner import Runner
 from starfree.extract.session import Tracer
@@ -94,12 +94,10 @@ class Graph:
         self.stored = {tensor.name for tensor in proto.graph.initializer}
         self.writer = {name: node for node in self.nodes for name in node.output if name}
         self.readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
-        self.varying = {runner.inputs[0].name}  # the tensors that depend on the tokens
+        self.varying = varying_with(runner.inputs[0].name, self.nodes)
         for node in self.nodes:
             for name in dict.fromkeys(filter(None, node.input)):
                 self.readers[name].append(node)
-            if node.op_type not in ("Shape", "Size") and self.varying.intersection(reads(node)):
-                self.varying.update(filter(None, node.output))
         fixed = runner.fixed_length or runner.baked_length
         most = fixed or min(7, (runner.max_length or 7) + runner.frame)
         ids = np.full((1, most), runner.token_ids[0])

@@ -20,7 +20,7 @@ from starfree.base.arrays import Array
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError
 from starfree.base.files import read_bytes
-from starfree.extract.graph import all_nodes, attributes, node_name, nodes_in_order, reads
+from starfree.extract.graph import all_nodes, attributes, node_name, nodes_in_order, varying_with
 from starfree.extract.model import DERIVED_KEY, Model
 from starfree.extract.session import RuntimeFault, Tracer
 from starfree.extract.write.emit import Emitter
@@ -103,10 +103,7 @@ class _Rewrite:
         self.proto, self.tokens, self.traces, self.out = proto, tokens, traces, Emitter(proto)
         self.nodes = nodes_in_order(proto.graph)
         self.writer = {name: node for node in self.nodes for name in node.output}
-        self.varying = {tokens}  # the tensors that depend on the tokens
-        for node in self.nodes:
-            if node.op_type not in ("Shape", "Size") and not self.varying.isdisjoint(reads(node)):
-                self.varying.update(filter(None, node.output))
+        self.varying = varying_with(tokens, self.nodes)
 
     def apply(self, ties: Ties | None, bits: int | None) -> list[str]:
         heads = {head.node.output[0]: head for node in self.nodes if (head := self._attention(node))}

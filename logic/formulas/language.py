@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from starfree.automata.alphabet import Alphabet
+from starfree.automata.alphabet import LISTED_ATOMS, Alphabet
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, OutOfTime
-from starfree.logic.formulas.ltl_to_moore import LISTED_ATOMS, ltl_to_moore
+from starfree.logic.formulas.ltl_to_moore import ltl_to_moore
 from starfree.logic.formulas.ltl_to_program import ltl_to_program
 from starfree.logic.formulas.past_to_moore import past_to_moore
 from starfree.logic.language import Programmed

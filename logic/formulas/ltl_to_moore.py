@@ -11,7 +11,7 @@ import heapq
 import operator
 from typing import Any
 
-from starfree.automata.alphabet import Alphabet
+from starfree.automata.alphabet import LISTED_ATOMS, Alphabet
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
@@ -21,7 +21,6 @@ from starfree.logic.formulas.symbolic import Frontier, Symbolic, combine, reduce
 from starfree.logic.formulas.symbolic_to_moore import Tabulation
 from starfree.logic.ltl import LEFTWARDS, RIGHTWARDS, TRUE, Formula, operands, subformulas, to_core
 
-LISTED_ATOMS = 8  # with more propositions than this, the machine's letters are classes of letters
 _CONNECTIVES = {"&": operator.and_, "|": operator.or_, "<->": operator.eq}
 
 

@@ -101,7 +101,8 @@ class _Account:
             self.rows.append((heading, f"not found: {obstacle.cause.splitlines()[0].rstrip(':')}"))
 
     def changes(self, before: Model, after: Model) -> None:
-        from starfree.extract.edit.size import differences, size_of
+        from starfree.extract.edit.differences import differences
+        from starfree.extract.edit.size import size_of
 
         old, new, found = size_of(before.proto), size_of(after.proto), differences(before.proto, after.proto)
         self.details |= {"changes": found, "size_before": old._asdict(), "size_after": new._asdict()}

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from starfree.api.results import Result, table
 from starfree.api.verification import Verification
 from starfree.automata.alphabet import Spelling, Word
-from starfree.automata.counting import first_words
+from starfree.automata.counting import count_words, first_words, no_words
 from starfree.automata.formats import kind_of, render_automaton
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
@@ -21,7 +21,7 @@ from starfree.sources import Operand, Options
 from starfree.verify.claim import Claim, Evidence
 from starfree.verify.conclude import conclude
 from starfree.verify.decide import EngineName, decide
-from starfree.verify.difference import count_words, difference_automaton, no_words
+from starfree.verify.difference import difference_automaton
 from starfree.verify.verdict import Lengths, lengths_in_words, lengths_of
 
 AUTOMATA_SHARE = 0.8  # of the time; the rest is for settling the question without them

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from starfree.automata.alphabet import LISTED_ATOMS
 from starfree.automata.counting import shares_by_length
 from starfree.automata.moore import product
 from starfree.base.arrays import Bools, Ints
@@ -13,7 +14,6 @@ from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, Undecided
 from starfree.report.exhibits import Accuracy
 from starfree.verify.claim import Claim
-from starfree.verify.explicit import MOST_PROPOSITIONS
 
 LENGTHS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 100)
 LONGEST = 300  # of a counterexample whose length gets a row
@@ -24,7 +24,7 @@ Test = Callable[[list[Ints]], Bools]
 
 def count_accuracy(claim: Claim, failing: int | None, budget: Budget) -> Accuracy:
     """Exact, over all words. Raises `Undecided` unless every language has an automaton that is right that far."""
-    if claim.alphabet.propositional and len(claim.alphabet.symbols) > MOST_PROPOSITIONS:
+    if claim.alphabet.propositional and len(claim.alphabet.symbols) > LISTED_ATOMS:
         raise Undecided("the automata read classes of letters, which differ in size")
     lengths, machines = _lengths(claim, failing), [language.automaton(budget) for language in claim.languages]
     if any(language.fidelity().horizon < lengths[-1] for language in claim.languages):

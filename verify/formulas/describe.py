@@ -7,14 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from starfree.automata.alphabet import Word
+from starfree.automata.alphabet import LISTED_ATOMS, Word
 from starfree.automata.classes import membership
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
 from starfree.logic.formulas.language import FormulaLanguage
 from starfree.logic.formulas.layout import check_length
-from starfree.logic.formulas.ltl_to_moore import LISTED_ATOMS
 from starfree.logic.formulas.moore_to_ltl import HasCounter
 from starfree.logic.formulas.polish import polish
 from starfree.logic.formulas.program_to_ltl import program_to_ltl

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
-from starfree.automata.alphabet import Word
+from starfree.automata.alphabet import LISTED_ATOMS, Word
 from starfree.automata.moore import Moore
 from starfree.base.arrays import Array, Floats, Ints
 from starfree.base.budget import Budget
@@ -38,11 +38,8 @@ def machine_of(language: Language, budget: Budget, seconds: float) -> Moore | No
     """The automaton of a specification, if it is quickly built and has a column for each letter."""
     if is_model(language):
         return None
-    if language.alphabet.propositional:
-        from starfree.logic.formulas.ltl_to_moore import LISTED_ATOMS
-
-        if len(language.alphabet.symbols) > LISTED_ATOMS:
-            return None
+    if language.alphabet.propositional and len(language.alphabet.symbols) > LISTED_ATOMS:
+        return None
     try:
         return language.automaton(budget.within(seconds))
     except Undecided:

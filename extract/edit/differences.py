@@ -1,0 +1,63 @@
+"""How two graphs differ, in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+import onnx
+
+from starfree.automata.alphabet import quote
+from starfree.extract.edit.graph import plain
+from starfree.extract.edit.size import content_of, is_weight, type_name
+from starfree.extract.graph import all_nodes
+
+LISTED = 8
+
+
+def differences(before: onnx.ModelProto, after: onnx.ModelProto) -> list[str]:
+    """Operators that came or went, and stored tensors, which are matched by content and then by name."""
+    return [*_operators(before, after), *_tensors(before, after)] or ["none in operators or weights"]
+
+
+def _tally(heading: str, counts: Counter[str]) -> list[str]:
+    return [f"{heading}: {_some([f'{count} {name}' for name, count in counts.most_common()])}"] if counts else []
+
+
+def _operators(before: onnx.ModelProto, after: onnx.ModelProto) -> list[str]:
+    ops = ([node.op_type for node in all_nodes(each) if node.op_type != "Constant"] for each in (before, after))
+    old, new = (Counter(op if op.isidentifier() else quote(op) for op in each) for each in ops)
+    return _tally("new nodes", new - old) + _tally("removed nodes", old - new)
+
+
+def _tensors(before: onnx.ModelProto, after: onnx.ModelProto) -> list[str]:
+    sides = [[(t, content_of(t)) for t in plain(each).graph.initializer if is_weight(t)] for each in (before, after)]
+    same = {content for _, content in sides[0]} & {content for _, content in sides[1]}
+    old, new = ({tensor.name: tensor for tensor, content in side if content not in same} for side in sides)
+    found = []
+    for heading, ours, theirs in (("new tensors", new, old), ("removed tensors", old, new)):
+        found += _tally(
+            heading, Counter(f"of {type_name(t)} {list(t.dims)}" for t in ours.values() if t.name not in theirs)
+        )
+    pairs = [(old[name], new[name]) for name in old if name in new]
+    if resized := [f"{quote(a.name)} from {list(a.dims)} to {list(b.dims)}" for a, b in pairs if a.dims != b.dims]:
+        found.append(f"resized: {_some(resized)}")
+    retyped = Counter((type_name(a), type_name(b)) for a, b in pairs if a.data_type != b.data_type)
+    found += [f"{count} tensors went from {a} to {b}" for (a, b), count in retyped.items()]
+    return [*found, *_new_values([(a, b) for a, b in pairs if a.dims == b.dims])]
+
+
+def _new_values(pairs: list[tuple[onnx.TensorProto, onnx.TensorProto]]) -> list[str]:
+    numeric = [pair for pair in pairs if onnx.TensorProto.STRING not in (pair[0].data_type, pair[1].data_type)]
+    values = [[onnx.numpy_helper.to_array(tensor).astype(np.float64).ravel() for tensor in pair] for pair in numeric]
+    if not (changed := [(a, b) for a, b in values if not np.array_equal(a, b, equal_nan=True)]):
+        return []
+    a, b = (np.concatenate(side) for side in zip(*changed, strict=True))
+    moved, zeroed, levels = a != b, int(((a != 0) & (b == 0)).sum()), max(len(np.unique(b)) for _, b in changed)
+    text = f"{moved.sum():,} values in {len(changed)} tensors moved, by at most {np.abs(a[moved] - b[moved]).max():.3g}"
+    coarse = 2 * levels <= max(len(np.unique(a)) for a, _ in changed)
+    return [text + f"; {zeroed:,} became zero" * bool(zeroed) + f"; each has at most {levels} distinct values" * coarse]
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:LISTED]) + f" and {len(items) - LISTED} more" * (len(items) > LISTED)
