@@ -13,10 +13,10 @@ import numpy as np
 
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, OutOfTime, StartAgain, Undecided
+from starfree.extract.counts.model import CountModel
 from starfree.extract.graph import all_tensors
 from starfree.extract.lift.network import Attended, Bias, Mixed, Network, Picked, Positions, Shares, terms_below
 from starfree.extract.model import Model
-from starfree.extract.tables.counting import CountModel
 from starfree.extract.tables.scoring import Region, Scoring
 from starfree.logic.program import Fidelity
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from starfree.base.budget import UNLIMITED
-from starfree.extract.tables.affine import CURVES
-from starfree.extract.tables.counting import Cones, CountModel
+from starfree.extract.counts.cones import Cones
+from starfree.extract.counts.forms import CURVES
+from starfree.extract.counts.model import CountModel
 from starfree.logic.program import NO_LABEL
 from tests.graphs import graph, model, stored
 

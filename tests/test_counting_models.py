@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from starfree.base.budget import Budget
+from starfree.extract.counts.cones import Cones
+from starfree.extract.counts.model import CountModel
 from starfree.extract.description import Description
 from starfree.extract.model import Model
 from starfree.extract.survey import survey
-from starfree.extract.tables.counting import Cones, CountModel
 from starfree.logic.language import Automaton
 from starfree.logic.program import NO_LABEL
 from starfree.verify.claim import Claim

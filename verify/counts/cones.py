@@ -8,7 +8,7 @@ from collections.abc import Generator
 import numpy as np
 
 from starfree.base.arrays import Bools, Floats, Ints
-from starfree.extract.tables.counting import Cones
+from starfree.extract.counts.cones import Cones
 from starfree.verify.counts.question import Question
 
 BATCH = 64

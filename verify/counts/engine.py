@@ -14,7 +14,7 @@ from starfree.verify.claim import Evidence
 from starfree.verify.search.queries import is_model
 
 if TYPE_CHECKING:
-    from starfree.extract.tables.counting import CountModel
+    from starfree.extract.counts.model import CountModel
     from starfree.verify.counts.question import Question
 
 
@@ -54,7 +54,7 @@ def _count_models(evidence: Evidence, budget: Budget) -> dict[int, CountModel]:
     models, obstacles = {}, []
     for k, each in enumerate(evidence.claim.languages):
         if is_model(each) and (network := each.network(budget)).counts:
-            from starfree.extract.tables.counting import CountModel
+            from starfree.extract.counts.model import CountModel
 
             try:
                 models[k] = CountModel(network, each.runner, evidence.claim.arithmetic == "real")

@@ -17,8 +17,8 @@ import numpy as np
 import z3
 
 from starfree.base.arrays import Array
+from starfree.extract.counts.model import CountModel
 from starfree.extract.lift.network import Computed, Fixed, Mixed, Offsets, Rearranged, Shares
-from starfree.extract.tables.counting import CountModel
 from starfree.extract.tables.evaluate import KEY, QUERY, Use, operands
 
 SLACK = Fraction(1, 1 << 45)  # relative, around an exponential computed in float64

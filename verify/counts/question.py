@@ -15,7 +15,8 @@ from starfree.base import limits
 from starfree.base.arrays import Array, Bools, Floats, Ints, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
-from starfree.extract.tables.counting import Cones, CountModel
+from starfree.extract.counts.cones import Cones
+from starfree.extract.counts.model import CountModel
 from starfree.extract.tables.tabulate import NOISE_ASSUMPTION
 from starfree.logic.program import NO_LABEL
 from starfree.verify.claim import Evidence

@@ -16,7 +16,7 @@ import numpy as np
 import z3
 
 from starfree.base.arrays import Bools
-from starfree.extract.tables.counting import Cones
+from starfree.extract.counts.cones import Cones
 from starfree.verify.counts.cones import grow
 from starfree.verify.counts.linear import LinearModel, NotLinear
 from starfree.verify.counts.parikh import Parikh

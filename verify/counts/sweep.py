@@ -15,7 +15,7 @@ import numpy as np
 from starfree.automata.alphabet import Word
 from starfree.base import limits
 from starfree.base.arrays import Bools, Ints
-from starfree.extract.tables.counting import Cones
+from starfree.extract.counts.cones import Cones
 from starfree.logic.program import NO_LABEL
 from starfree.verify.counts.cones import FEW, cuts
 from starfree.verify.counts.question import NAME, Question

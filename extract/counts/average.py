@@ -1,0 +1,118 @@
+"""Attention whose weights sum to 1, and mean pooling, over a set of count vectors."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from starfree.base.arrays import Array, Floats, Ints
+from starfree.extract.counts.cones import Cones
+from starfree.extract.counts.forms import OWN, TINY, Form, gamma
+from starfree.extract.lift.network import (
+    Attended,
+    Mixed,
+    Shares,
+    terms_below,
+)
+from starfree.extract.tables.evaluate import Cells
+from starfree.extract.tables.tally import UNDERFLOW
+
+Kind = Literal["mean", "softmax", "average", "unique"]
+
+FAR = 300.0  # a gap between scores whose exponential float64 still holds, with room for the counts
+
+
+class Odds(NamedTuple):
+    """By head, query, j and k: bounds on the weight of one key j over that of one key k. They are 0 where j is k."""
+
+    least: Floats
+    most: Floats
+    may_beat: Floats  # 1 where `most` is no bound
+    beats: Floats  # 1 where j leaves k nothing
+
+
+class Average:
+    """`scores` are by head, query token and key token. Cones must be by token.
+
+    If `real`, the sums over the keys are exact.
+    """
+
+    def __init__(self, term: Attended, kind: Kind, scores: Cells, real: bool) -> None:
+        self.term, self.kind, self.scores, self.real = term, kind, scores, real
+        self.unit = max(float(np.finfo(each.dtype).eps) / 2 for each in (term, shares_of(term) or term))
+        self._odds = _odds(kind, scores)
+
+    def weights(self, cones: Cones, queries: Ints) -> tuple[Floats, Floats]:
+        """Bounds on the weight of all the keys of one token, in exact arithmetic: by cone, query, head and key."""
+        odds = Odds(*(x[:, queries] for x in self._odds))
+        low, high, present = cones[:3]
+
+        def rivals(counts: Array, each: Floats) -> Floats:
+            return np.asarray(np.tensordot(counts, each, (1, 2)).swapaxes(1, 2))
+
+        least = low[:, None, None] / (low[:, None, None] + rivals(high, odds.most))
+        most = high[:, None, None] / (high[:, None, None] + rivals(low, odds.least))
+        least = np.where((least > 0) & (rivals(high, odds.may_beat) == 0), least, 0)
+        return least, np.where((high[:, None, None] > 0) & (rivals(present, odds.beats) == 0), most, 0)
+
+    def form(self, cones: Cones, queries: Ints, values: Form) -> Form:
+        """By cone and query. `values` are by token, or by cone and token. Inside, axes are cone, query, key, entry."""
+        term, (count, keys), entries = self.term, cones.low.shape, self.term.source.ravel()
+        centre, rest, radius = (
+            np.broadcast_to(x, values.centre.shape)[:, entries].reshape(-1, 1, keys, len(entries))
+            for x in (values.centre, values.rest, values.radius)
+        )
+        low, high = self.weights(cones, queries)
+        heads = term.head.ravel() * (low.shape[2] > 1)
+        in_head = heads == np.arange(low.shape[2])[:, None]
+        low, high = (x[:, :, heads].swapaxes(2, 3) for x in (low, high))
+        middle, leeway = (low + high) / 2, (high - low) / 2 + OWN * high + TINY
+        # The weights sum to 1, so values may be measured from anywhere. This pivot makes the leeway matter least.
+        pivot = (leeway * centre).sum(2) / leeway.sum(2)
+        apart = centre - pivot[:, :, None]
+        mean = pivot + (middle * apart).sum(2)
+        slopes = [(leeway * apart)[:, :, :, None] * in_head]
+        if values.slopes.shape[1]:  # the keys of one token differ by rounding, but their mean stays in its convex set
+            slopes.append(high[:, :, :, None] * values.slopes[..., entries].reshape(count, 1, keys, -1, len(entries)))
+        size = np.minimum((high * (np.abs(centre) + radius)).sum(2), (np.abs(centre) + radius).max(2))
+        rest = (high * rest).sum(2) + OWN * (np.abs(centre) + radius).max(2)
+
+        if not self.real:
+            # The products are summed in any order. So is a softmax's normaliser, which scales a head's entries alike.
+            info, terms = np.finfo(term.dtype), cones.longest[:, None, None] + keys
+            unit, steps = self.unit, terms + 8
+            if self.kind == "softmax":
+                # Each exponential is off by a few units, and by the rounding of its distance from the top score.
+                steps = steps + 16 + 2 * min(float(np.ptp(self.scores.centre)) + 1, UNDERFLOW)
+                common = gamma(terms * unit)
+                slopes.append((common * mean)[:, :, None, None] * in_head)
+                moved = (leeway * np.abs(apart) + high * radius).sum(2)
+                rest, size = rest + common * moved, size * (1 + common)
+            lost = terms * max(float(info.smallest_subnormal), 1e-37) * (1 + (np.abs(centre) + radius).max(2))
+            rest = rest + gamma(steps * unit) * size + 2 * lost
+            if self.kind == "mean":  # the sum comes before the division
+                rest = np.where(2 * terms * size < float(info.max), rest, np.inf)
+        rows = count * len(queries)
+        return Form(
+            mean.reshape(rows, -1),
+            np.concatenate([x.reshape(rows, -1, len(entries)) for x in slopes], 1),
+            rest.reshape(rows, -1),
+        )
+
+
+def _odds(kind: Kind, scores: Cells) -> Odds:
+    others, scores = 1.0 - np.eye(scores.centre.shape[-1]), scores.map(lambda x: x.astype(np.float64))
+    gap = scores.centre[..., :, None] - scores.centre[..., None, :]
+    slack = scores.spread[..., :, None] + scores.spread[..., None, :]
+    low, high = gap - slack, gap + slack
+    if kind in ("softmax", "mean"):
+        least, most = np.exp(np.minimum(low, FAR)), np.exp(np.clip(high, -FAR, FAR))
+        return Odds(least * others, most * others, (high > FAR) * others, 0 * gap)
+    tie = (low == 0) & (high == 0) & (kind == "average")  # else the order of the keys decides
+    return Odds(tie * others, tie * others, ((high >= 0) & ~tie) * others, (low > 0) * others)
+
+
+def shares_of(term: Attended) -> Shares | None:
+    below = terms_below([term.weights], False) if isinstance(term, Mixed) and term.weights else []
+    return next((each for each in below if isinstance(each, Shares)), None)
