@@ -22,6 +22,9 @@ TAILS = {
     "norm": "n = LayerNormalization(h, V, V) m = MatMul(n, W) r = Relu(m) u = Sub(r, n) t = LayerNormalization(u, V)",
     "norm far from 0": "u = Add(h, big) t = LayerNormalization<epsilon=0.1>(u, V)",
     "rms": "t = RMSNormalization(h, V)",
+    "norm whose squares underflow": "u = Mul(h, tiny) t = LayerNormalization<epsilon=0.0>(u, V)",
+    "norm with a negative epsilon": "t = RMSNormalization<epsilon=-0.001>(h, V)",
+    "a square that broadcasts": "u = ReduceSum(h, a2) p = Pow(u, squares) r = ReduceSum(p, a2) t = Add(r, h)",
     "norm by hand": """m = ReduceMean(h, a2) d = Sub(h, m) p = Pow(d, square) v = ReduceSum(p, a2) u = Add(v, half)
                        r = Sqrt(u) t = Div(d, r)""",
     "gate": "m = MatMul(h, W) g = Sigmoid(m) t = Mul(g, h)",
@@ -31,7 +34,8 @@ TAILS = {
     "halves": "l, r = Split<axis=2, num_outputs=2>(h) g = Tanh(l) t = Concat<axis=2>(r, g)",
 }
 CONSTANTS = {
-    "Wq": (4, 4), "big": np.float32(20), "square": np.float32(2), "step": np.float32(0.02), "shift": np.int8(-30)
+    "Wq": (4, 4), "big": np.float32(20), "square": np.float32(2), "step": np.float32(0.02), "shift": np.int8(-30),
+    "tiny": np.float32(1e-22), "squares": np.float32([2] * 4),
 }  # fmt: skip
 
 

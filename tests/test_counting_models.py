@@ -214,6 +214,70 @@ def test_extraction_up_to_a_horizon_and_past_it():
     assert not extract_machine(model, Budget.of(60), 4, "explicit").exact
 
 
+def even(rest, values, constants=None, **about):
+    """All scores `m` are 0, so every key has the same share."""
+    body = f"q = Mul(e, nought) kt = Transpose<perm=[0, 2, 1]>(e) m = MatMul(q, kt) {rest}"
+    given = {"E": np.float32(values)[:, None], "nought": np.float32(0), "ends": [-1], **(constants or {})}
+    return Model(graph(body, **given), Description({"a": 0, "b": 1}, **about), "model")
+
+
+@pytest.mark.parametrize(("frame", "end"), [("prefix", "last"), ("suffix", "zero")])
+def test_the_empty_word_is_read_at_its_frame(frame, end):
+    rest = f"w = Softmax(m) o = MatMul(w, e) h = Add(o, e) y = Gather<axis=1>(h, {end})"
+    model = even(rest, [4, 4, -1], threshold=0.0, **{frame: (2,)})
+    assert verdict(model, ".*", arithmetic="real").counterexample == []
+    assert verdict(model, ".+", arithmetic="real").holds
+
+
+@pytest.mark.parametrize(
+    ("rest", "about"),
+    [
+        ("y = Sqrt(u)", {"position": "last"}),
+        ("d = Min(u, nought) i = Cast<to=7>(d) g = Gather(V, i) t = Abs(g) y = Gather<axis=1>(t, last)", {}),
+    ],
+    ids=["nan", "index"],
+)
+def test_a_position_that_is_not_read_can_leave_a_word_without_a_label(rest, about):
+    """At a b, `u` is negative only once there are hundreds of a's."""
+    rest = f"w = Softmax(m) o = MatMul(w, e) s = Gather(S, x) p = Mul(o, s) c = Gather(C, x) u = Add(p, c) {rest}"
+    tables = {"S": np.float32([[0], [-1000], [0]]), "C": np.float32([[1], [990], [1]])}
+    model = even(rest, [1, 0, 0], tables, threshold=-1.0, suffix=(2,), **about)
+    assert model.label((0,) * 900 + (1,)) == NO_LABEL
+    assert not verdict(model, ".*", max_length=1000).holds
+
+
+def test_an_output_at_every_position_is_proved_if_all_of_it_is_finite():
+    model = even("w = Softmax(m) o = MatMul(w, e) y = Sqrt(o)", [1, 2, 0.5], threshold=0.5, position="last")
+    assert verdict(model, ".*", max_length=1000).holds
+
+
+def test_in_exact_arithmetic_a_share_is_not_a_float():
+    rest = f"{WEIGHTS['average']} v = Div(w, tenth) p = Floor(v) o = MatMul(p, e) y = Gather<axis=1>(o, last)"
+    model = even(rest, [1, 1, 1], {"tenth": np.float32(0.1)}, threshold=0.5)  # which is a little over 1 / 10
+    assert verdict(model, ".*", max_length=10).holds
+    assert verdict(model, ".*", max_length=10, arithmetic="real").lengths == 9
+
+
+@pytest.mark.parametrize("engine", ["explicit", "smt"])
+def test_a_sum_is_rounded_in_its_own_type(engine):
+    rest = """d = Cast<to=11>(m) w = Softmax(d) v = Mul(w, three) r = Round(v) p = Cast<to=1>(r) o = MatMul(p, e)
+              y = Gather<axis=1>(o, last)"""
+    model = even(rest, [2**24, 1, 0], {"three": np.float64(2.9)}, threshold=2.0**24)
+    assert [model.label(word) for word in ((0, 1, 1), (1, 1, 0))] == [0, 1]
+    assert not verdict(model, ".*", engine=engine, on=pattern("abb"), max_length=3).holds
+
+
+def test_what_has_no_bounds_ends_in_unknown():
+    rest = """w = Softmax(m) v = Mul(w, four) r = Round(v) p = Cast<to=6>(r) f = Cast<to=6>(e) o = MatMul(p, f)
+              y = Gather<axis=1>(o, last)"""
+    integers = even(rest, [1, 1, 1], {"four": np.float32(4)}, threshold=0.5)
+    assert verdict(integers, ".{1,7}").verdict == "unknown"
+    assert verdict(integers, ".{1,7}", engine="explicit").holds
+    rest = "z = ReduceMean<keepdims=0>(e, a1) y = Concat<axis=1>(z, never)"
+    infinite = even(rest, [1, 1, 1], {"never": np.float32([[-np.inf]])}, accept=0)
+    assert verdict(infinite, ".*", arithmetic="real").verdict == "unknown"
+
+
 def test_a_pooled_model_is_compared_with_its_hard_copy():
     model = stored("models/soft_mha_meanpool_dynamo")
     made = discretise(model, attention="hard", bits=None, budget=Budget.of(60))

@@ -137,7 +137,7 @@ class Affine:
             return curve(term, x, unit)
         if op in ("Relu", "Round"):
             return relu(x) if op == "Relu" else rounded(x)
-        if op == "Pow" and (y.radius.any() or (y.centre != 2).any()):
+        if op == "Pow" and (y.radius.any() or (y.centre != 2).any() or x.centre.shape[1:] != term.cell):
             return None
         found = {
             "Add": lambda: x + y,
@@ -212,7 +212,7 @@ class Affine:
 
     def _norm(self, term: Computed) -> Form | None:
         width, epsilon = term.cell[-1], term.kernel.attributes.get("epsilon", 1e-5)
-        if math.prod(term.cell) != width:
+        if math.prod(term.cell) != width or epsilon < 0:
             return None
         x = self._named(term.args[0]).shaped(width)
         found, more = normalised(x, epsilon, term.kernel.op == "LayerNormalization")

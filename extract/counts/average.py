@@ -100,6 +100,23 @@ class Average:
             rest.reshape(rows, -1),
         )
 
+    def hull(self, values: Cells, longest: float, mass: float = 0.0) -> Form:
+        """The result at any position of any word of up to `longest` tokens, given `values` by token.
+
+        The weights may differ from their shares by `mass` in all.
+        """
+        term = self.term
+        centre, radius = (x.reshape(len(x), -1)[:, term.source.ravel()] for x in (values.centre, values.spread))
+        low, high = (centre - radius).min(0, keepdims=True), (centre + radius).max(0, keepdims=True)
+        size, info = np.maximum(-low, high), np.finfo(term.dtype)
+        rest = (high - low) / 2 + (mass + OWN) * size
+        if not self.real:
+            error = gamma(np.array((2 * longest + 24 + 2 * UNDERFLOW) * self.unit)) * (1 + mass)
+            rest = rest + error * size + 2 * longest * max(float(info.smallest_subnormal), 1e-37) * (1 + size)
+            if self.kind == "mean":
+                rest = np.where(2 * longest * size < float(info.max), rest, np.inf)
+        return Form.of(Cells((low + high) / 2, rest)).shaped(*term.cell)
+
 
 def _odds(kind: Kind, scores: Cells) -> Odds:
     others, scores = 1.0 - np.eye(scores.centre.shape[-1]), scores.map(lambda x: x.astype(np.float64))

@@ -147,7 +147,7 @@ def powered(x: Form, power: float) -> Form:
     """The tangent at the centre, for a reciprocal or a square root."""
     nearest = (np.abs(x.centre) if power < 0 else x.centre) - x.radius
     bend = abs(power * (power - 1)) * nearest ** (power - 2)
-    error = np.where(nearest > 0, bend * x.radius**2 / 2, np.inf)
+    error = np.where((nearest > 0) & (nearest < 1e100), bend * x.radius**2 / 2, np.inf)  # past that, `bend` underflows
     return _line(x, power * x.centre ** (power - 1), x.centre**power, error)
 
 
@@ -188,7 +188,7 @@ def normalised(x: Form, epsilon: float, centred: bool) -> tuple[Form, Floats]:
     rounding = (width + 4) * float(np.finfo(np.float32).eps) / 2
     offset = (np.abs(mean) + np.abs(drift).sum(1)) * math.sqrt(width) / least
     error = 2 * rounding * (2 + offset**2)
-    fine = (error < 0.1) & (x.size.max(1, keepdims=True) < 1e15)
+    fine = (error < 0.1) & (least > 1e-15) & (x.size.max(1, keepdims=True) < 1e15)  # squares may underflow or overflow
     up, down = (np.where(fine, math.sqrt(width) / (1 + sign * error), np.inf) for sign in (-1, 1))
     cosine = np.where(length > reach, (length - reach) / np.sqrt((length - reach) ** 2 + aside), -1)
     low, high = np.minimum(cosine * down, cosine * up), up

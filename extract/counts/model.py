@@ -21,6 +21,7 @@ from starfree.extract.counts.rounded import RoundedSum
 from starfree.extract.lift.network import (
     Attended,
     Bias,
+    Computed,
     Mixed,
     Network,
     Offsets,
@@ -72,6 +73,8 @@ class CountModel:
             raise NotCounting("it depends on positions")
         if any(self.kinds[term] != "mean" and term.depth > 1 for term in self.heads):
             raise NotCounting("it has several layers of attention")
+        if any(term.dtype.kind != "f" for term in self.heads):
+            raise NotCounting("its attention adds up integers")
         self.tokens: dict[Term, Cells] = {}  # the leaves, by token
         for term in network.terms:
             if isinstance(term, Tokens):
@@ -101,8 +104,18 @@ class CountModel:
         frame = self.frame[network.read_last]
         self.read = None if not frame else len(self.ids) - 1 if network.read_last else len(self.about.tokens)
         last = terms_below([network.output], through_attention=False)
-        if not any(isinstance(term, Tokens) or term in self.scores for term in last):
+        if not any(term in self.tokens or term in self.scores for term in last):
             self.read = 0
+        # With no letter, the token that is read is the nearest of the frame's other half.
+        self.read_if_empty = self.read
+        if self.read is None and len(self.ids) > len(letters):
+            self.read_if_empty = len(self.ids) - 1 if network.read_last else len(letters)
+        # A position that is not read can still leave a word without a label: by a NaN in the output, or by failing.
+        self._watched: list[Term] = [term for term in network.terms if term.depth and _may_fail(term)]
+        self._watched += [network.output] * (runner.position_axis is not None)
+        self._tame: dict[float, bool] = {}
+        if not self._is_tame(1):
+            raise NotCounting("a position that is not read may give NaN, or fail")
 
     @property
     def label_count(self) -> int:
@@ -165,7 +178,31 @@ class CountModel:
             if len(self._rounded) == len(self.heads) == 1 and not self.real:
                 for row in np.flatnonzero((labels == NO_LABEL) & single):
                     labels[row] = self._by_cases(cones.by_token(len(self.ids)).low[row], read)
+        if self._watched:
+            lengths, back = np.unique(np.exp2(np.ceil(np.log2(np.maximum(cones.longest, 1)))), return_inverse=True)
+            labels[~np.array([self._is_tame(length) for length in lengths.tolist()])[back]] = NO_LABEL
         return labels
+
+    def _is_tame(self, longest: float) -> bool:
+        """Whether the watched terms are finite at every position of every word of up to so many letters."""
+        tokens, keys = np.arange(len(self.ids)), longest + len(self.ids)
+
+        def holds(plain: bool) -> bool:
+            def leaf(term: Term) -> Value | None:
+                if not isinstance(term, Attended):
+                    return self._below(term, tokens)
+                mass = keys * max(x.deviation for x in self._rounded[term].roundings) if term in self._rounded else 0
+                return self._averages[term].hull(found.cells(term.value), keys, mass)
+
+            found = Affine(leaf, len(tokens), plain)
+            with np.errstate(all="ignore"):
+                for term in self._watched:
+                    found.value(term)
+            return not found.wild.any()
+
+        if longest not in self._tame:
+            self._tame[longest] = holds(True) or (not self._plain and holds(False))
+        return self._tame[longest]
 
     def _by_cases(self, counts: Floats, read: int) -> int:
         """The label of one vector, if it is the same whichever way its doubtful weights round."""
@@ -239,9 +276,16 @@ class CountModel:
             if self.kinds[term] != "softmax":
                 gap = -40.0 * (each[:, :, None] < each[:, None, :]).sum(2)
             rows.append(np.exp(np.maximum(gap, -FAR)))
-        return np.asarray(
-            np.add.reduceat(np.pad(np.vstack(rows), ((0, 0), (0, 1))), range(len(self.about.tokens) + 1), 1)
-        )
+        letters, frame = np.hsplit(np.vstack(rows), [len(self.about.tokens)])
+        return np.column_stack([letters, frame.sum(1)])
+
+
+def _may_fail(term: Term) -> bool:
+    """Whether an index out of range, or a division of integers, could stop the run at some position."""
+    if not isinstance(term, Computed) or not term.axes or not any(arg.depth for arg in term.args[1:2]):
+        return False
+    op = term.kernel.op
+    return op.startswith(("Gather", "Scatter")) or (op in ("Div", "Mod") and term.dtype.kind != "f")
 
 
 def _kind(term: Attended) -> Kind:

@@ -71,9 +71,11 @@ class RoundedSum:
     def cases(self, counts: Floats, query: int) -> Cells | None:
         """For one vector, a row for each way in which its doubtful weights may round; None if there are too many.
 
-        The keys of one token have one score, and so one weight.
+        The keys of one token have one score, and so one weight, unless the softmax kernel rounds by position.
         """
         roundings, options = self.roundings, []
+        if self.average.kind == "softmax" and roundings[0].shares.dtype != np.float32:
+            return None
         for rounding in roundings:
             low, high = (x[0] for x in rounding.bounds(self._row(rounding, query)[None], counts[None]))
             found = rounding.weights(low, high)

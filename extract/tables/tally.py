@@ -10,7 +10,7 @@ import numpy as np
 
 from starfree.base.arrays import Array, Bools, Floats, Ints, distinct_rows
 from starfree.base.errors import Undecided
-from starfree.extract.lift.network import Mixed, Shares, terms_below
+from starfree.extract.lift.network import Computed, Mixed, Shares, terms_below
 from starfree.extract.tables.classes import Classes
 from starfree.extract.tables.evaluate import KEY, QUERY, Cells, Evaluation, along
 from starfree.extract.tables.recency import is_entrywise
@@ -38,6 +38,8 @@ class Rounding:
         if outside or scoring.biases or not all(is_entrywise(each) and each.cell == self.shares.cell for each in own):
             raise counts_without_bound(term)
         self.unit = float(np.finfo(self.shares.dtype).eps) / 2
+        self.real = any(isinstance(each, Computed) and each.real for each in steps)  # bounds must hold exact shares too
+        self.leaks = False  # whether a finite mask hides keys, which in exact arithmetic keep some weight
 
     def weights(self, low: Floats, high: Floats, noting: bool = False) -> Cells:
         """The weight of a share that lies between `low` and `high`."""
@@ -87,19 +89,32 @@ class Rounding:
         # The top keys add exactly 1 each, so their share is never above 1 / tops, and is that if they are alone.
         exact = (1 / tops).astype(self.shares.dtype)
         alone = (gap == 0) & ((counts * (gap < 0) * (odds > 1e-300)).sum(1, keepdims=True) == 0)
-        return np.where(alone, exact, low), np.where(gap == 0, np.minimum(high, exact), high)
+        capped = gap == 0
+        if self.real:  # 1 / tops must be a float, and no exponential underflows
+            capped = capped & (exact * tops == 1)
+            alone = alone & capped
+            if self.shares.kind == "softmax":
+                alone &= ((counts * (gap < 0)).sum(1, keepdims=True) == 0) & (not self.leaks)
+        return np.where(alone, exact, low), np.where(capped, np.minimum(high, exact), high)
 
     def total(self, weights: Floats, counts: Array, values: Cells) -> Cells:
         """The sum of `counts` times `weights` times `values`, as onnxruntime computes it in any order."""
         entries, mass = values.centre.astype(np.float64), weights * counts
         total, size = mass @ entries, np.abs(mass) @ (np.abs(entries) + values.spread)
-        # On a common grid, with room to spare, no partial sum is rounded in any order.
-        grid = _quantum(weights) * _quantum(entries)
-        steps = ((weights != 0) * counts).sum(1, keepdims=True) + 2
-        rounded = size * self.unit >= grid
-        rounded |= values.radius is not None
-        radius = np.abs(mass) @ values.spread + rounded * 2 * steps * self.unit * size
-        return Cells(total.astype(self.term.dtype), radius if radius.any() else None)
+        kind, radius = self.term.dtype, np.abs(mass) @ values.spread
+        if kind.kind == "f":
+            info = np.finfo(kind)  # of the sum, which need not be that of the shares
+            unit, least, most = float(info.eps) / 2, float(info.smallest_subnormal), float(info.max) / 2
+            # On a common grid, with room to spare, no partial sum is rounded in any order.
+            grid = _quantum(weights) * _quantum(entries)
+            rounded = (size * unit >= grid) | (grid < least) | (values.radius is not None)
+            steps = ((weights != 0) * counts).sum(1, keepdims=True) + 2
+            radius += rounded * 2 * steps * (unit * size + least * (size > 0))
+        else:
+            most = min(np.iinfo(kind).max, 2**53)
+        fits = size < most  # or else a partial sum may overflow
+        radius = np.where(fits, radius, np.inf)
+        return Cells(np.where(fits, total, 0).astype(kind), radius if radius.any() else None)
 
 
 class RoundedHead(p.Counting):
@@ -132,6 +147,7 @@ class RoundedHead(p.Counting):
             masked = self.scoring.of_head(self.number, queries, keys, region.at)[0]
             if not self.scoring.keeps_apart(self.number, seen, masked, UNDERFLOW):
                 raise Undecided(f"the mask of {self.name} leaves some weight on the keys that it hides", REMEDY)
+            self.rounding.leaks |= bool(np.isfinite(masked.centre).any())
         return seen.centre.astype(np.float64)
 
     def spent(self, scores: Floats, counts: Ints) -> Bools:

@@ -192,6 +192,9 @@ def _apply(term: Computed, args: list[Array]) -> Any:
         return np.frompyfunc({"Relu": _relu, "Neg": lambda x: x * -1, "Round": lambda x: round(_number(x))}[op], 1, 1)(
             args[0]
         )
-    if op == "Cast" and (term.dtype.kind == "f" or term.args[0].dtype.kind == term.dtype.kind == "i"):
+    if op == "Cast" and term.dtype.kind == "f":
         return args[0]
+    if op == "Cast" and term.args[0].dtype.kind == term.dtype.kind == "i":
+        half = 1 << 8 * term.dtype.itemsize - 1
+        return np.frompyfunc(lambda x: (_number(x) + half) % (2 * half) - half, 1, 1)(args[0])  # it wraps around
     raise NotLinear

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -42,7 +41,9 @@ class Question:
         ends = [
             states[:, int(m.network.read_last)] if m.read is None else np.full(len(states), m.read) for m in self.models
         ]
-        first, self.reading = distinct_rows(reads := np.maximum(np.column_stack(ends), 0))
+        reads = np.column_stack(ends)
+        reads[0] = [m.read_if_empty or 0 for m in self.models]  # only the empty word leads to state 0
+        first, self.reading = distinct_rows(reads)
         self.reads: Ints = reads[first]
         self.outcomes: Ints = np.array(list(itertools.product(*(range(model.label_count) for model in self.models))))
         columns = {k: machine.labels[states[:, at + 2], None] for at, (k, machine) in enumerate(others.items())}
@@ -123,11 +124,14 @@ class Question:
 
     def compare(self) -> None:
         """A mismatch with onnxruntime is a fault of the lifting, and must never end in a proof."""
-        random, runnable = np.random.default_rng(0), replace(self.claim, max_length=None).longest
-        for length in (length for length in (1, 2, 3, 5, 9, 24, 64) if length <= runnable):
-            word = tuple(random.choice(self.letters, length, p=random.dirichlet(np.ones(self.letters))).tolist())
+        random = np.random.default_rng(0)
+        # On one position onnxruntime multiplies another way, which no bound allows for: so all such words are run.
+        words: list[Word] = [(letter,) for letter in range(self.letters)]
+        for length in (2, 3, 5, 9, 24, 64):
+            words.append(tuple(random.choice(self.letters, length, p=random.dirichlet(np.ones(self.letters))).tolist()))
+        for word in (word for word in words if len(word) <= self.longest):
             labels = [source.label(word) for source in self._sources]
-            if length <= self.longest and not (self.outcomes[self._possible_on(word)] == labels).all(1).any():
+            if not (self.outcomes[self._possible_on(word)] == labels).all(1).any():
                 raise Undecided(f"the lifted model and onnxruntime differ on the word {self.claim.alphabet.show(word)}")
 
     def settle_empty_word(self) -> None:

@@ -46,13 +46,13 @@ class CountSolver:
             reads = question.reads[question.reading, k]
             try:
                 cases = {read: LinearModel(model, read, counts, f"{k}_{read}") for read in set(reads[1:].tolist())}
+                has_label.append([
+                    z3.Or([z3.And(self._ends_in(reads == read), case.has_label(label)) for read, case in cases.items()])
+                    for label in range(model.label_count)
+                ])  # fmt: skip
             except NotLinear:
                 return False
             facts += [fact for case in cases.values() for fact in case.facts]
-            has_label.append([
-                z3.Or([z3.And(self._ends_in(reads == read), case.has_label(label)) for read, case in cases.items()])
-                for label in range(model.label_count)
-            ])  # fmt: skip
         ways = [
             z3.And(self._ends_in(breaks), *(has_label[k][label] for k, label in enumerate(labels)))
             for breaks, labels in zip(question.breaks.T, question.outcomes, strict=True)
