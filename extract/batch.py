@@ -32,7 +32,7 @@ ASSUMPTION = (
 
 
 class Batch:
-    """The vectorised graph for words of one length. Raises `Unbatchable` or `RuntimeFault`."""
+    """The vectorised graph for words of one length. Building or running it raises `Unbatchable` or `RuntimeFault`."""
 
     worth_it = 64  # building the graph costs about as much as running this many words without it
 
@@ -42,7 +42,8 @@ class Batch:
         ids = runner.framed(samples)
         built, output, cost = self._build(tracer, tracer.run(runner.feed(ids[:1])))
         self.inputs = [each.name for each in built.inputs]
-        self.outputs = [built.repeated(output), *self._watched()]
+        self.checks = built.checks
+        self.outputs = [built.repeated(output), *(name for name, _ in self.checks)]
         model = built.finish(self.outputs)
         self.session, self.bytes = Session(model), 3 * model.ByteSize() + 4096 * len(built.nodes)
         self.rows = max(1, int(BATCH_BYTES // cost))
@@ -56,18 +57,21 @@ class Batch:
             built.add(node)
         return built, self.runner.output, built.bytes_per_word()
 
-    def _watched(self) -> list[str]:
-        return []
-
     def _compare(self, ids: Ints, exactly: bool) -> None:
         together, alone = self._run(ids), np.stack([self.runner.run(row[None]) for row in ids])
         slack = 0 if exactly else CLOSE / 100
         if together.shape != alone.shape or not np.allclose(together, alone, slack, slack, equal_nan=True):
             raise Unbatchable("a batch rounds differently")
 
+    def _feed(self, ids: Ints) -> list[Array]:
+        return [self.runner.inputs[0].stacked(ids)]
+
     def _run(self, ids: Ints) -> Array:
-        tokens = self.runner.inputs[0].stacked(self.runner.padded(ids))
-        return self.session.run(self.outputs, {self.inputs[0]: tokens})[0]
+        feed = dict(zip(self.inputs, self._feed(self.runner.padded(ids)), strict=True))
+        output, *watched = self.session.run(self.outputs, feed)
+        if not all(holds(value) for (_, holds), value in zip(self.checks, watched, strict=True)):
+            raise Unbatchable("a check on the values failed")
+        return output
 
     def scores(self, words: Ints) -> Array:
         ids = self.runner.framed(words)
@@ -75,7 +79,7 @@ class Batch:
 
 
 class SharedBatch(Batch):
-    """A batch in which neighbouring words share the work on their common prefix. A failed guard is `Unbatchable`."""
+    """A batch in which neighbouring words share the work on their common prefix."""
 
     worth_it = 1000
 
@@ -91,27 +95,20 @@ class SharedBatch(Batch):
         after = [5, 2] if self.length > max(6, 2 + letters**2) else [2]
         self.ends = [*(len(runner.description.prefix) + self.length - count for count in after), plan.positions]
         built = Stages(plan, self.ends)
-        self.checks = built.checks
         cost = sum(each / letters**count for each, count in zip(built.costs, [*after, 0], strict=True))
         if cost > SHARED_COST * sum(trace[name].nbytes for name in plan.varying):
             raise Unbatchable("too little of the work is shared")
         return built, built.output, cost
 
-    def _watched(self) -> list[str]:
-        return [name for name, _ in self.checks]
-
-    def _run(self, ids: Ints) -> Array:
-        ids, feed, parents = self.runner.padded(ids), [], None
+    def _feed(self, ids: Ints) -> list[Array]:
+        feed, parents = [], None
         new = np.zeros(len(ids), bool)
         for start, stop in itertools.pairwise([0, *self.ends]):
             new = new | _starts(ids[:, start:stop]) if stop < ids.shape[1] else np.ones(len(ids), bool)
             feed.append(self.runner.inputs[0].stacked(ids[new, start:stop]))
             feed += [] if parents is None else [parents[new]]
             parents = np.cumsum(new, dtype=np.int64) - 1
-        output, *watched = self.session.run(self.outputs, dict(zip(self.inputs, feed, strict=True)))
-        if not all(holds(value) for (_, holds), value in zip(self.checks, watched, strict=True)):
-            raise Unbatchable("a prefix may depend on what follows it")
-        return output
+        return feed
 
 
 def _starts(rows: Ints) -> Array:
@@ -136,9 +133,10 @@ class Batches:
             try:
                 scores = np.asfortranarray(batch.scores(words[part]))  # numpy is slow along short rows
             except Unbatchable:
-                self._graphs[SharedBatch, batch.length] = None
-                batch = self._graph(words[at:])
-                continue
+                if isinstance(batch, SharedBatch):  # or else these words run alone
+                    self._graphs[SharedBatch, batch.length] = None
+                    batch = self._graph(words[at:])
+                    continue
             except RuntimeFault:
                 pass  # one word that cannot run takes the whole batch with it
             else:

@@ -16,10 +16,12 @@ import numpy as np
 import onnx
 
 from starfree.base.arrays import Array
+from starfree.extract.batch_rounding import JUMPS, LOSE_NAN, PRODUCTS, rounds_by_address, rounds_by_shape
 from starfree.extract.graph import RANDOM, attributes, node_name, nodes_in_order, reads
 from starfree.extract.write.emit import Emitter
 
 Node = onnx.NodeProto
+Check = tuple[str, Callable[[Array], bool]]  # a tensor, and what must be true of it, given for many words at once
 
 ELEMENTWISE = """Abs Add And Atan BiasGelu BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu Cos Div
     Elu Equal Erf Exp FastGelu Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu
@@ -33,12 +35,6 @@ DEFAULT_AXIS = {"ArgMax": 0, "ArgMin": 0, "Split": 0, "QuantizeLinear": 1, "Dequ
 DEFAULT_AXIS |= dict.fromkeys(["TopK", "OneHot", "LayerNormalization", "RMSNormalization", "LpNormalization"], -1)
 DEFAULT_AXIS |= dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax", "SimplifiedLayerNormalization"], -1)
 SPREAD = 4096  # entries to which a constant may be broadcast in advance
-
-# Operators that can turn a difference in the last bit into a large one.
-JUMPS = frozenset(
-    """ArgMax ArgMin Cast Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod
-    QuantizeLinear Round Sign ThresholdedRelu TopK""".split()  # noqa: SIM905
-)
 
 
 class Unbatchable(Exception):
@@ -67,11 +63,15 @@ class Vectoriser(Emitter):
         self.trace = dict(trace)
         self.inputs: list[onnx.ValueInfoProto] = []
         self.stacked: dict[str, str] = {}  # each tensor that depends on the tokens: its name with the new axis
+        self.checks: list[Check] = []  # on the graph's further outputs. If one fails, the batch shows nothing
         self.jumps = False  # whether any operator in JUMPS reads such a tensor
         self.copied_bytes = 0  # of constants that are repeated for each word
         self._fixed: dict[str, str] = {}
-        self.weights = {tensor.name for tensor in model.graph.initializer}
+        # An initializer that is also an input can be overridden, so onnxruntime does not pack it.
+        overridable = {value.name for value in model.graph.input if model.ir_version > 3}
+        self.weights = {tensor.name for tensor in model.graph.initializer} - overridable
         self.noisy: set[str] = set()  # tensors whose last bits may depend on the word's place in the batch
+        self.flags: set[str] = set()  # tensors of zeros and ones, whose sums are exact in any order
         self._version = max(4, model.ir_version)  # before that, every initializer had to be an input
         self._rows = ""
 
@@ -89,6 +89,9 @@ class Vectoriser(Emitter):
             old: new for old, new in zip(node.output, RULES[node.op_type](self, node), strict=False) if old
         }
         self._track_rounding(node)
+        if node.op_type in LOSE_NAN and self.trace[node.input[0]].dtype.kind == "f":
+            total = self.op("ReduceSum", self.operand(node.input[0]))  # which keeps any NaN
+            self.checks.append((total, lambda value: not np.isnan(value).any()))
 
     def bytes_per_word(self) -> int:
         return sum(self.trace[name].nbytes for name in self.stacked) + self.copied_bytes
@@ -108,14 +111,28 @@ class Vectoriser(Emitter):
         if inherited and jumps:
             raise Unbatchable(node_name(node))
         self.jumps |= jumps
+        if op == "Cast" and source.dtype == bool:
+            self.flags.update(node.output)
         if inherited or self._rounds_by_place(node, result):
             self.noisy.update(node.output)
 
     def _rounds_by_place(self, node: Node, result: Array) -> bool:
-        """The kernels of onnxruntime's CPU provider that were measured to do so."""
-        if node.op_type == "MatMul" and node.input[1] not in self.weights and node.input[1] not in self.stacked:
-            return not result.ndim or result.size == result.shape[-1]  # a single row takes another kernel
-        return node.op_type in ("Sin", "Cos", "Log", "Softplus")
+        op = node.op_type
+        if op in RECURRENT and not self.weights.issuperset(node.input[1:3]):
+            return True
+        if op not in PRODUCTS:
+            return rounds_by_address(op, result)
+        if op == "Einsum":  # the words join the rows or columns, unless each factor has them
+            same_kernel = len(node.input) == 2 and all(name in self.stacked for name in node.input)
+        elif op == "Gemm":  # whose rule sees to a single row
+            same_kernel = self.is_packed(node) or len(result) == 1
+        else:
+            same_kernel = self.is_packed(node) or node.input[1] in self.stacked
+        return not same_kernel and rounds_by_shape(node, self.trace)
+
+    def is_packed(self, node: Node) -> bool:
+        """Whether the product is with stored weights, which take one routine for any number of rows."""
+        return node.op_type != "Einsum" and node.input[1] in self.weights and self.rank(node.input[1]) <= 2
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self.trace[name].shape)
@@ -216,20 +233,18 @@ def _reduce(v: Vectoriser, node: Node) -> list[str]:
     axes = sorted({axis % rank for axis in axes or range(rank)})
     rows = math.prod(shape)
     width = v.trace[node.input[0]].size // rows
-    if (
-        node.op_type in ("ReduceSum", "ReduceMean")
-        and v.trace[node.input[0]].dtype.kind == "f"
-        and width > 4
-        and width % 4
-    ):
-        # The order of such a sum follows the row's address. Spare rows start each word on a boundary, as it is alone.
-        if axes[0] == rank - len(axes):
+    if node.op_type in ("ReduceSum", "ReduceMean") and v.trace[node.input[0]].dtype.kind == "f":
+        sizes = v.shape(node.input[0])
+        if any(size > 1 and axis not in axes for axis, size in enumerate(sizes) if axis > axes[0]):
+            # Down the columns, several words are summed by another routine than one is.
+            v.noisy.update(node.output if width > 2 and node.input[0] not in v.flags else ())
+        elif width > 4 and width % 4:
+            # The order follows the row's address. Spare rows start each word on a boundary, as it is alone.
             spaced = v.op(
                 "Gather", v.split(source, (rows, width)), v.constant(np.arange(rows + -rows % 4) % rows), axis=1
             )
             sums = v.reduce(node.op_type, spaced, [2])
             return [v.split(v.op("Gather", sums, v.constant(np.arange(rows)), axis=1), shape)]
-        v.noisy.update(node.output)
     return [v.reduce(node.op_type, source, [axis + 1 for axis in axes], keepdims=attributes(node).get("keepdims", 1))]
 
 

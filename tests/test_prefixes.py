@@ -1,14 +1,16 @@
 """Words that share their prefixes get the scores that they get alone, or else they do not share them."""
 
+import contextlib
 import itertools
 import math
 
 import numpy as np
+import onnx
 import pytest
 
 from starfree.automata.alphabet import Alphabet
 from starfree.extract import batch
-from starfree.extract.batch import SharedBatch
+from starfree.extract.batch import Batch, SharedBatch
 from starfree.extract.batch_rules import Unbatchable
 from starfree.extract.session import RuntimeFault, Tracer, as_executed
 from starfree.logic.program import NO_LABEL
@@ -118,7 +120,7 @@ def built(body, ending=EVERY_ROW):
 @pytest.fixture
 def by_analysis_alone(monkeypatch):
     """Neither samples nor cost may be what keeps a graph from sharing."""
-    monkeypatch.setattr(SharedBatch, "_compare", lambda *_, **__: None)
+    monkeypatch.setattr(Batch, "_compare", lambda *_, **__: None)
     monkeypatch.setattr(batch, "SHARED_COST", math.inf)
 
 
@@ -154,6 +156,51 @@ def test_a_row_that_is_not_read_can_still_stop_the_run(by_analysis_alone):
     shared.scores(np.array([[0] + [1] * (N - 1)]))
     with pytest.raises(RuntimeFault):
         shared.scores(np.array([[1] + [0] * (N - 1)]))
+
+
+ROUNDING = {
+    **{op: f"r = {op}(g)" for op in ("Atan", "Celu", "Elu", "Selu", "Gelu", "Softmax")},
+    "softmax in float64": "d = Cast<to=11>(g) r = Softmax(d)",
+    "a stored column": "r = MatMul(g, C)",
+    "a computed column": "c = Neg(C) r = MatMul(g, c)",
+    "a column that is also an input": "r = MatMul(g, O)",
+    "a computed matrix": "c = Neg(M) r = MatMul(g, c)",
+    "values of one column": MASKED + "v = MatMul(g, C) w = Softmax(m) r = MatMul(w, v)",
+    "einsum with a column": 'r = Einsum<equation="...d,dk->...k">(g, C)',
+    "einsum with a matrix": 'r = Einsum<equation="bid,dk->bik">(g, M)',
+    "gemm with one row": "s = Squeeze(g, a0) r = Gemm<transB=1>(R, s)",
+    "a sum down the columns": "t = Transpose<perm=[0,2,1]>(g) r = ReduceSum(t, a1)",
+    "rnn": STEPS.replace("(e)", "(g)") + "r = RNN<hidden_size=16>(t, I1, J1)",
+    "gru": STEPS.replace("(e)", "(g)") + "r = GRU<hidden_size=16>(t, I3, J3)",
+}
+
+
+@pytest.mark.parametrize("width", [13, 16, 300])
+@pytest.mark.parametrize("name", ROUNDING)
+def test_what_may_reach_a_tie_has_the_bits_that_it_has_alone(name, width, by_analysis_alone):
+    shapes = {"F": (3, width), "C": (width, 1), "O": (width, 1), "R": (1, width), "M": (width, 5)}
+    shapes |= {"I1": (1, 16, width), "J1": (1, 16, 16), "I3": (1, 48, width), "J3": (1, 48, 16)}
+    body = f"g = Gather(F, x) {ROUNDING[name]} j = Sign(r) y0 = Add(r, j) y = Reshape(y0, row)"
+    proto = graph(body, 23, length=N, **CONSTANTS, **shapes)
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("O", onnx.TensorProto.FLOAT, shapes["O"]))
+    language = model(proto, pad=0)
+    words = np.random.default_rng(0).integers(3, size=(40, N))
+    alone = [language.runner.scores(word) for word in words.tolist()]
+    for kind in (Batch, SharedBatch):
+        with contextlib.suppress(Unbatchable):
+            together = kind(language.runner, Tracer(as_executed(language.proto)), N).scores(words)
+            np.testing.assert_array_equal(together, alone)
+
+
+@pytest.mark.parametrize("node", ["t = Hardmax(g)", "t = ReduceMax(g, a2)", "t, s, z = DynamicQuantizeLinear(g)"])
+def test_a_nan_that_a_maximum_may_pass_over_sends_words_to_run_alone(node, by_analysis_alone):
+    table = np.random.default_rng(7).normal(size=(3, 7)).astype(np.float32)
+    table[1, 3] = table[2, 0] = np.nan
+    body = f"""g = Gather(F, x) {node} c = Cast<to=1>(t) n = IsNaN(c) r = Where(n, low, c) p = Mul(r, PP)
+               y = ReduceSum(p)"""
+    language = model(graph(body, 23, length=N, **CONSTANTS, F=table), pad=0, threshold=0.1)
+    words = words_over(3, N)[:1200]
+    assert language.label_all(words).tolist() == [language.label(word) for word in words.tolist()]
 
 
 def test_words_in_any_order(by_analysis_alone):

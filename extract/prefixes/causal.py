@@ -24,12 +24,10 @@ from functools import partial
 import numpy as np
 
 from starfree.base.arrays import Array
-from starfree.extract.batch_rules import Unbatchable
+from starfree.extract.batch_rules import Check, Unbatchable
 from starfree.extract.graph import attributes, node_name
 from starfree.extract.prefixes.axes import product_terms
 from starfree.extract.prefixes.plan import Plan, Step
-
-Check = tuple[str, Callable[[Array], bool]]  # a tensor, and what must be true of it, given for many words at once
 
 LIMITS = [2.0**k for k in (40, 20, 12, 10, 8, 6, 5, 4, 3, 2)]  # on the size of queries and keys: the first that will do
 GAP = 1024  # exp(-GAP) is 0 even in float64

@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
 
 import numpy as np
 import onnx
 
 from starfree.base.arrays import Array
+from starfree.extract.batch_rounding import PRODUCTS, rounds_by_shape
 from starfree.extract.batch_rules import RECURRENT, REDUCTIONS, Node, Vectoriser
 from starfree.extract.graph import attributes
-from starfree.extract.prefixes.axes import product_terms
-from starfree.extract.prefixes.causal import Check, Guards
+from starfree.extract.prefixes.causal import Guards
 from starfree.extract.prefixes.plan import Plan, Step
 
 
@@ -36,7 +35,6 @@ class Stages(Vectoriser):
         guards = Guards(plan, ends)
         super().__init__(plan.model, plan.trace)
         self.plan = plan
-        self.checks: list[Check] = []  # on the graph's further outputs
         self.costs: list[int] = []  # bytes for each prefix of each stage
         self._passed: dict[str | tuple[Step, int], str] = {}  # to the next stage: kept rows, and recurrent states
         for self._start, self._stop in itertools.pairwise([0, *ends]):
@@ -138,18 +136,13 @@ class Stages(Vectoriser):
                 node.output.extend([""] * (k + 1 - len(node.output)))
                 node.input[k + 4] = self._passed.get((step, k), node.input[k + 4])
                 node.output[k] = self._passed[step, k] = node.output[k] or self._named(state)
-        elif op in REDUCTIONS.split() and op not in ("ReduceMax", "ReduceMin") and self._sums_by_place(step):
+        elif op in REDUCTIONS.split() and op not in ("ReduceMax", "ReduceMin"):
+            self.noisy.update(node.output if self._sums_by_place(step) and node.input[0] not in self.flags else ())
+        elif op in PRODUCTS and not self.is_packed(node) and rounds_by_shape(node, self.trace):
             self.noisy.update(node.output)
-        elif op == "Einsum" and 1 in Counter("".join(product_terms(step.node, self.trace) or ())).values():
-            self.noisy.update(node.output)  # a letter of one factor alone is summed as ReduceSum would
 
     def _sums_by_place(self, step: Step) -> bool:
         """The order of a sum follows the row's address, which cutting moves, unless rows are short or fill vectors."""
-        name, passing = step.node.input[0], step.parallel[0]
-        source = self.trace[name]
+        source, passing = self.trace[step.node.input[0]], step.parallel[0]
         width = math.prod(source.shape[len(passing) :])
-        if source.dtype.kind != "f" or (max(passing) < len(passing) and (width <= 4 or width % 4 == 0)):
-            return False
-        maker = next((each.node for each in self.plan.steps if name in each.node.output), None)
-        counts = maker and maker.op_type == "Cast" and self.trace[maker.input[0]].dtype == bool  # exact in any order
-        return not counts
+        return source.dtype.kind == "f" and not (max(passing) < len(passing) and (width <= 4 or width % 4 == 0))
