@@ -23,7 +23,6 @@ TAILS = {
     "norm far from 0": "u = Add(h, big) t = LayerNormalization<epsilon=0.1>(u, V)",
     "rms": "t = RMSNormalization(h, V)",
     "norm whose squares underflow": "u = Mul(h, tiny) t = LayerNormalization<epsilon=0.0>(u, V)",
-    "norm with a negative epsilon": "t = RMSNormalization<epsilon=-0.001>(h, V)",
     "a square that broadcasts": "u = ReduceSum(h, a2) p = Pow(u, squares) r = ReduceSum(p, a2) t = Add(r, h)",
     "norm by hand": """m = ReduceMean(h, a2) d = Sub(h, m) p = Pow(d, square) v = ReduceSum(p, a2) u = Add(v, half)
                        r = Sqrt(u) t = Div(d, r)""",

@@ -276,6 +276,8 @@ def test_what_has_no_bounds_ends_in_unknown():
     rest = "z = ReduceMean<keepdims=0>(e, a1) y = Concat<axis=1>(z, never)"
     infinite = even(rest, [1, 1, 1], {"never": np.float32([[-np.inf]])}, accept=0)
     assert verdict(infinite, ".*", arithmetic="real").verdict == "unknown"
+    rest = "z = ReduceMean<keepdims=0>(e, a1) u = Mul(z, V) y = LayerNormalization<epsilon=-0.001>(u, V)"
+    assert "negative epsilon" in verdict(even(rest, [1, 2, 3], accept=0), ".*").reasons[0]
 
 
 def test_a_pooled_model_is_compared_with_its_hard_copy():

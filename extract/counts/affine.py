@@ -212,7 +212,7 @@ class Affine:
 
     def _norm(self, term: Computed) -> Form | None:
         width, epsilon = term.cell[-1], term.kernel.attributes.get("epsilon", 1e-5)
-        if math.prod(term.cell) != width or epsilon < 0:
+        if math.prod(term.cell) != width:
             return None
         x = self._named(term.args[0]).shaped(width)
         found, more = normalised(x, epsilon, term.kernel.op == "LayerNormalization")
