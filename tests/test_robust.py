@@ -151,6 +151,7 @@ OPERATORS = [
     ("Einsum", {"equation": "ab,cd->ac"}, [(5, 8), (3, 6)], [MIXED, (1, None)]),
     ("Conv", {}, [(1, 8, 5), (3, 8, 1), (3,)], [(0, None, 2), (None,) * 3, (None,)]),
     ("LayerNormalization", {}, [(5, 8), (8,), (8,)], [MIXED, (None,), (None,)]),
+    *(("LayerNormalization", {"epsilon": e}, [(5, 8), (8,), (8,)], [MIXED, (None,), (None,)]) for e in (0.0, 1e-40)),
     ("RMSNormalization", {}, [(5, 8), (8,)], [MIXED, (None,)]),
 ]
 
@@ -171,3 +172,10 @@ def test_a_radius_covers_every_sampled_result(op, attributes, shapes, labels):
             with np.errstate(invalid="ignore"):
                 inside = (found == result) | (np.abs(found.astype(float) - result) <= radius)
             assert (inside | np.isinf(radius)).all()
+
+
+def test_a_norm_with_a_negative_epsilon_has_no_bound():
+    kernel = Kernel(helper.make_node("LayerNormalization", ["x", "g"], ["y"], epsilon=-0.9), (("", 23),))
+    centres = [np.float32([[1, -1]]), np.float32([1, 1])]
+    term = Computed((1, 2), centres[0].dtype, kernel, (MIXED, (None,)))
+    assert np.isinf(radius_of(term, centres, [np.full((1, 2), 0.04), None], kernel(centres)[0])).all()

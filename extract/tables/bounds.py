@@ -169,19 +169,22 @@ def _summands(term: Computed, factors: Sequence[Array]) -> int:
 def _of_norm(term: Computed, centres: list[Floats], radii: list[Floats], unit: float) -> Floats:
     axes, (x, gain, *shift), r = _mixed(term), centres, radii[0]
     width = math.prod(x.shape[axis] for axis in axes)
-    rounding = (width + 4) * unit
+    rounding, epsilon = (width + 4) * unit, term.kernel.attributes.get("epsilon", 1e-5)
+    if epsilon < 0:
+        return np.array(np.inf)
 
     def mean(values: Floats) -> Floats:
         return np.asarray(values.mean(axes, keepdims=True))
 
     centred = term.kernel.op == "LayerNormalization"
     d, moved = (x - mean(x), r * (1 - 2 / width) + mean(r) + rounding * mean(np.abs(x) + r)) if centred else (x, r)
-    sigma = np.sqrt(mean(d * d) + term.kernel.attributes.get("epsilon", 1e-5))
+    sigma = np.sqrt(mean(d * d) + epsilon)
     # Centring is a projection, so sigma moves by at most the root mean square of r, and to first order only by the
     # part of r along d. The variance may be computed as a difference of two means, so its rounding error is relative
     # to the mean square of x.
     drift = np.minimum(np.sqrt(mean(r * r)), (mean(np.abs(d) * r) + mean(r * r) / 2) / sigma)
-    drift = drift + 2 * rounding * (mean((np.abs(x) + r) ** 2) + sigma**2) / np.maximum(sigma - drift, 0)
+    underflow = 4 * float(np.finfo(np.float32).tiny)  # of the squares, which may be taken in float32
+    drift = drift + (2 * rounding * (mean((np.abs(x) + r) ** 2) + sigma**2) + underflow) / np.maximum(sigma - drift, 0)
     z = np.abs(d) / sigma
     dz = (moved + z * drift) / np.maximum(sigma - drift, 0)
     found = dz * (np.abs(gain) + radii[1]) + z * radii[1] + sum(radii[2:])
