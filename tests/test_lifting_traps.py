@@ -12,8 +12,9 @@ from starfree.extract.description import Description
 from starfree.extract.lift.walk import lift
 from starfree.extract.model import Model
 from starfree.logic.explicit.program_to_moore import program_to_moore
+from starfree.logic.program import NO_LABEL
 from tests import spellings
-from tests.graphs import DATA, stored
+from tests.graphs import DATA, graph, stored
 from tests.spellings import FAR, FLOAT, INT, Graph
 
 TRAPS = DATA / "traps"
@@ -185,3 +186,26 @@ def test_squeezing_an_axis_that_has_one_entry_at_two_tokens():
 def test_undefined_and_random_values(wrong, why):
     g, b, n, t = start()
     assert_refused(model_of(g, g.Gather(wrong(g, b), -1)), why)
+
+
+INDEX = "odd = Mod(x, two) i = Mul(odd, far)"
+UNREAD = {
+    "an index": (f"{INDEX} g = Gather(V, i)", True),
+    "an index, for its shape": (f"{INDEX} g = Gather(V, i) size = Shape(g) flat = Reshape(z, size)", True),
+    "a divisor": ("i = Sub(x, one) g = Div(one, i)", True),
+    "another embedding": ("g = Gather(W, x) s = Softmax(g) t = Div(g, s) u = Gather<axis=1>(t, last)", False),
+}
+
+
+@pytest.mark.parametrize("name", UNREAD)
+def test_a_node_that_is_not_read_still_runs(name):
+    text, fails = UNREAD[name]
+    read = "Gather<axis=1>(flat, last)" if "flat" in text else "Gather<axis=1>(z, last)"
+    proto = graph(f"z = MatMul(e, V) {text} y = {read}")
+    found = Model(proto, Description({"a": 0, "b": 1, "c": 2}, threshold=0.0), "model")
+    assert (found.label((0, 1)) == NO_LABEL) == fails
+    if fails:
+        with pytest.raises(Undecided, match="does not reach the output"):
+            found.network(UNLIMITED)
+    else:
+        assert found.automaton(UNLIMITED).label((0, 1)) == found.label((0, 1))

@@ -213,7 +213,7 @@ def test_latex_keeps_symbols_as_text():
 
 @pytest.mark.parametrize("to", ["ltl", "fo", "brasp"])
 def test_latex_does_not_take_a_symbol_for_a_keyword_of_another_logic(to):
-    language = read("H(return -> O exists)", alphabet=Alphabet(("return", "exists", "c")))
+    language = read("H(return -> O exists)", alphabet=Alphabet(("return", "exists", "c", "d", "e")))
     text = written(language, to, latex=True).text
     assert "\\texttt{return}" in text and "\\texttt{exists}" in text
 

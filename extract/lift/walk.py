@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -13,7 +14,7 @@ from starfree.base import limits
 from starfree.base.arrays import Array, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, LimitReached, Undecided
-from starfree.extract.graph import RANDOM, Contents, attributes, node_name, nodes_in_order, subgraphs
+from starfree.extract.graph import RANDOM, Contents, attributes, node_name, nodes_in_order, reads, subgraphs
 from starfree.extract.inputs import Input
 from starfree.extract.lift import arithmetic, gather, layout, operators, selection, shifts, slices, ties, weighing
 from starfree.extract.lift import expressions as ex
@@ -42,6 +43,7 @@ from starfree.extract.lift.tensors import (
     symbolic,
     value_of,
 )
+from starfree.extract.lift.unread import TYPE_ONLY, that_may_fail, unread_nodes
 from starfree.extract.runner import Runner
 from starfree.extract.session import RuntimeFault, Tracer, as_executed
 from starfree.extract.tables.evaluate import Cells, Evaluation
@@ -115,9 +117,12 @@ def lift(runner: Runner, budget: Budget, radii: Mapping[str, float] | None = Non
     if fused and any(node.op_type == "Attention" and node.domain in DOMAINS[:2] for node in model.graph.node):
         model, real = _spelt_out(model, runner), True  # the fused kernel rounds in its own way
     walk = _Walk(model, runner, radii or {}, real)
-    for node in nodes_in_order(model.graph, [runner.output]):
+    for node in (needed := nodes_in_order(model.graph, [runner.output])):
         budget.check()
         walk.visit(node)
+    unread = unread_nodes(model.graph, [runner.output], needed)
+    for node in that_may_fail(unread, model.graph, runner.inputs[0].name, walk.is_float):
+        walk.obstacles.append(f"the {node_name(node)} does not reach the output, but it runs and may fail on some word")
     return walk.network()
 
 
@@ -162,7 +167,6 @@ class _Walk:
             )
         self.obstacles: list[str] = []
         self.square = False  # whether some tensor has n by n entries
-        self._runs: list[dict[str, Array]] | None = None
 
     def visit(self, node: onnx.NodeProto, nested: bool = False) -> None:
         outputs = node.output[:]
@@ -192,9 +196,12 @@ class _Walk:
         graph, outer = call.attributes["then_branch" if condition.item() else "else_branch"], self.tensors
         self.tensors = outer | {each.name: constant(onnx.numpy_helper.to_array(each)) for each in graph.initializer}
         outputs = [value.name for value in graph.output]
-        for node in nodes_in_order(graph, outputs):
+        for node in (needed := nodes_in_order(graph, outputs)):
             self.visit(node, nested=True)
         inner, self.tensors = self.tensors, outer
+        for node in unread_nodes(graph, outputs, needed):
+            if node.op_type not in TYPE_ONLY and any(value_of(inner.get(name)) is None for name in reads(node)):
+                raise NoRule("has a branch with a node that is not read, and may fail")
         if not all(name in inner for name in outputs):
             raise NoRule("has a branch that cannot be lifted")
         return [_unpacked(inner[name]) for name in outputs]
@@ -237,13 +244,18 @@ class _Walk:
             return tensor
         return symbolic(tensor.dims, tensor.dtype, exprs)
 
+    @cached_property
+    def _runs(self) -> list[dict[str, Array]]:
+        try:
+            return [_trace(self.model, self.runner, length) for length in (5, 6)]
+        except RuntimeFault:
+            return []
+
+    def is_float(self, name: str) -> bool:
+        return any(run[name].dtype.kind == "f" for run in self._runs)
+
     def _stand_ins(self, names: list[str]) -> list[Tensor]:
         """Terms with the shapes seen in two runs. They serve only to find the other nodes that have no rule."""
-        if self._runs is None:
-            try:
-                self._runs = [_trace(self.model, self.runner, length) for length in (5, 6)]
-            except RuntimeFault:
-                self._runs = []
         found: list[Tensor] = []
         for name in names if self._runs else []:
             short, long = (run[name].shape for run in self._runs)
