@@ -81,12 +81,11 @@ def main(argv: list[str] | None = None) -> None:
     paths = sorted(given.folder.glob("*.onnx"))
     if not (peer := importlib.util.find_spec("aalpy")):
         print("AALpy is not installed, so it is left out.\n")
-    ours(paths[0])  # for the imports
     print("| Model | States | starfree, CPU s | AALpy, CPU s | With a cache | AALpy's automaton |")
     print("|---|---:|---:|---:|---:|---|")
     times, ratios, wrong = [], [], 0
     for path in paths:
-        machine, seconds = ours(path)
+        machine, seconds = sorted((ours(path) for _ in range(3)), key=lambda run: run[1])[1]  # a first run imports
         times.append(seconds)
         cells = "| |"
         if peer:
