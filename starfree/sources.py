@@ -16,7 +16,7 @@ from starfree.base.budget import Budget, Progress
 from starfree.base.errors import InputError
 from starfree.base.files import read_text
 from starfree.logic.language import Automaton, Language
-from starfree.verify.search.queries import is_model
+from starfree.verify.claim import is_model
 
 if TYPE_CHECKING:
     from automata.fa.dfa import DFA

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, TypeGuard
 
 import numpy as np
 
@@ -16,7 +17,16 @@ from starfree.base.errors import Undecided
 from starfree.logic.language import Language
 from starfree.logic.program import NO_LABEL, Fidelity
 
+if TYPE_CHECKING:
+    from starfree.extract.model import Model
+
 Kind = Literal["equiv", "implies", "empty"]
+
+
+def is_model(language: Language) -> TypeGuard[Model]:
+    """Importing onnx takes a second, and there is no model unless that has been done."""
+    module = sys.modules.get("starfree.extract.model")
+    return module is not None and isinstance(language, module.Model)
 
 
 def length_limit(languages: Sequence[Language], max_length: int | None) -> float:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from starfree.automata.alphabet import Word
 from starfree.base.errors import InputError
 from starfree.logic.language import Language
-from starfree.verify.claim import Claim, Evidence
-from starfree.verify.search.queries import is_model
+from starfree.verify.claim import Claim, Evidence, is_model
 from starfree.verify.verdict import Verdict, lengths_of
 
 

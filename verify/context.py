@@ -18,9 +18,8 @@ from starfree.base.arrays import Bools, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import OutOfTime, Undecided
 from starfree.logic import program as p
-from starfree.verify.claim import Claim, Engine, Evidence
+from starfree.verify.claim import Claim, Engine, Evidence, is_model
 from starfree.verify.extraction import extract_exactly
-from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
 from starfree.verify.verdict import Verdict
 

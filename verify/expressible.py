@@ -6,8 +6,7 @@ from starfree.automata.classes import before_last_letter, membership
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic import program as p
-from starfree.verify.claim import Claim
-from starfree.verify.search.queries import is_model
+from starfree.verify.claim import Claim, is_model
 
 SECONDS = 1.5  # it is only a hint
 

@@ -16,10 +16,10 @@ from starfree.base.arrays import Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic.language import Automaton, Language
-from starfree.verify.claim import Claim, length_limit
+from starfree.verify.claim import Claim, is_model, length_limit
 from starfree.verify.conclude import conclude
 from starfree.verify.decide import EngineName, decide
-from starfree.verify.search.queries import Oracle, is_model
+from starfree.verify.search.queries import Oracle
 from starfree.verify.turns import Task, take_turns
 from starfree.verify.verdict import Lengths, Verdict, lengths_of
 

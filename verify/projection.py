@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from starfree.base.budget import Budget
 from starfree.logic.explicit.projection import applies_to, possible_labels
-from starfree.verify.claim import Evidence
+from starfree.verify.claim import Evidence, is_model
 from starfree.verify.context import context_of, cover, first_model, on_one_model, on_several_models
-from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
 
 NAME = "projection"

@@ -14,9 +14,8 @@ from starfree.api.results import Result
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, StartAgain
 from starfree.sources import Options, Request
-from starfree.verify.claim import Claim
+from starfree.verify.claim import Claim, is_model
 from starfree.verify.conclude import in_words, notes_on
-from starfree.verify.search.queries import is_model
 
 
 def certificate_text(request: Request, claim: Claim, folder: Path, budget: Budget) -> str:

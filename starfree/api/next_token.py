@@ -25,12 +25,11 @@ from starfree.base.files import check_output, read_text, write_atomically
 from starfree.logic.language import Language
 from starfree.logic.simulate import as_rows
 from starfree.sources import Operand, Options, Request
-from starfree.verify.claim import Evidence, length_limit
+from starfree.verify.claim import Evidence, is_model, length_limit
 from starfree.verify.conclude import conclude
 from starfree.verify.decide import EngineName, decide
 from starfree.verify.next_token.compare import Apart, TopToken, all_tokens
 from starfree.verify.next_token.predictor import Predictor, WeightedPredictor
-from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
 from starfree.verify.verdict import Lengths, Verdict, lengths_in_words, lengths_of
 

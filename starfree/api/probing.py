@@ -14,11 +14,10 @@ from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
 from starfree.logic.language import Language
 from starfree.sources import Operand, Options, Request
-from starfree.verify.claim import Claim
+from starfree.verify.claim import Claim, is_model
 from starfree.verify.conclude import notes_on
 from starfree.verify.extraction import extract_exactly
 from starfree.verify.patterns import Site, layer_sites, look_for, state_site
-from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
 from starfree.verify.verdict import Lengths, lengths_in_words, lengths_of
 

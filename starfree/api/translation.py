@@ -17,11 +17,10 @@ from starfree.base.files import check_outputs, write_atomically
 from starfree.logic.language import Language
 from starfree.report.write import write_report
 from starfree.sources import Operand, Options, Request
-from starfree.verify.claim import length_limit
+from starfree.verify.claim import is_model, length_limit
 from starfree.verify.conclude import notes_on
 from starfree.verify.decide import EngineName
 from starfree.verify.extraction import Extraction, extract_exactly, extract_machine
-from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
 from starfree.verify.verdict import Lengths, lengths_in_words, lengths_of
 

@@ -16,10 +16,9 @@ from starfree.base.files import check_outputs, write_atomically
 from starfree.logic.language import Language
 from starfree.report.write import write_report
 from starfree.sources import Operand, Options, Request
-from starfree.verify.claim import Claim, Kind
+from starfree.verify.claim import Claim, Kind, is_model
 from starfree.verify.conclude import conclude
 from starfree.verify.decide import EngineName, decide
-from starfree.verify.search.queries import is_model
 from starfree.verify.turns import persist
 from starfree.verify.verdict import Verdict
 

@@ -22,9 +22,8 @@ from starfree.logic.language import Automaton, Language
 from starfree.report.accuracy import count_accuracy, sample_accuracy
 from starfree.report.exhibits import Exhibits, Grid, Heads, Portrait
 from starfree.sources import Request
-from starfree.verify.claim import Claim
+from starfree.verify.claim import Claim, is_model
 from starfree.verify.extraction import extract_exactly
-from starfree.verify.search.queries import is_model
 from starfree.verify.turns import Task, take_turns
 from starfree.verify.verdict import Verdict, lengths_in_words
 

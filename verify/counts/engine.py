@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, OutOfTime, Undecided
-from starfree.verify.claim import Evidence
-from starfree.verify.search.queries import is_model
+from starfree.verify.claim import Evidence, is_model
 
 if TYPE_CHECKING:
     from starfree.extract.counts.model import CountModel

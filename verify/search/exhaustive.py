@@ -14,8 +14,8 @@ from starfree.base.arrays import Floats, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic.program import NO_LABEL
-from starfree.verify.claim import Evidence
-from starfree.verify.search.queries import ENGINE, Oracle, is_model, machine_of, refute
+from starfree.verify.claim import Evidence, is_model
+from starfree.verify.search.queries import ENGINE, Oracle, machine_of, refute
 
 BLOCK = 1 << 20  # letters enumerated at once
 MOST_LETTERS = 1 << 20

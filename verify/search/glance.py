@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from starfree.base.budget import Budget
-from starfree.verify.claim import Evidence
-from starfree.verify.search.queries import Oracle, is_model, refute
+from starfree.verify.claim import Evidence, is_model
+from starfree.verify.search.queries import Oracle, refute
 
 LENGTHS = 48, 24, 16  # shorter faults are left to the engines that show them to be shortest
 WORDS = 60  # of each length, which is too few for a batch to be built

@@ -24,11 +24,11 @@ from starfree.base.arrays import Array
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, OutOfTime, Undecided
 from starfree.logic.program import NO_LABEL
-from starfree.verify.claim import Evidence
+from starfree.verify.claim import Evidence, is_model
 from starfree.verify.search.families import OVERLAP, Families, Family, Pump, pumped, pumps
 from starfree.verify.search.guide import Guide
 from starfree.verify.search.learned import learn_by_testing
-from starfree.verify.search.queries import ENGINE, LETTERS, Oracle, is_model, machine_of, refute
+from starfree.verify.search.queries import ENGINE, LETTERS, Oracle, machine_of, refute
 from starfree.verify.search.shrink import shrink
 
 PUMPS = 600  # tried systematically

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
@@ -17,21 +15,12 @@ from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic.language import Language
 from starfree.logic.simulate import as_rows
-from starfree.verify.claim import Evidence
-
-if TYPE_CHECKING:
-    from starfree.extract.model import Model
+from starfree.verify.claim import Evidence, is_model
 
 ENGINE = "search"
 SLICE = 0.04  # seconds between checks of the budget
 LETTERS = 1 << 12  # of a propositional alphabet that is still treated letter by letter
 REPLAYS = 40  # in a row, before a word counts against a model whose output is random
-
-
-def is_model(language: Language) -> TypeGuard[Model]:
-    """Importing onnx takes a second, and there is no model unless that has been done."""
-    module = sys.modules.get("starfree.extract.model")
-    return module is not None and isinstance(language, module.Model)
 
 
 def machine_of(language: Language, budget: Budget, seconds: float) -> Moore | None:
