@@ -169,3 +169,9 @@ def test_a_glance_finds_a_common_fault_and_proves_nothing():
     for text, broken in (("(ab)*|.*bb", True), ("(ab)*", False)):
         glance.run(evidence := Evidence(Claim("equiv", (model, pattern(text)))), Budget.of(60))
         assert (evidence.counterexample is not None, evidence.covered) == (broken, -1)
+
+
+def test_short_words_are_tried_even_when_a_long_counterexample_is_known():
+    evidence = Evidence(Claim("empty", (Function(lambda word: "bab" in word),)), counterexample=(1, 0) * 100)
+    exhaustive.run(evidence, Budget.of(60))
+    assert evidence.counterexample == (1, 0, 1) and evidence.settled

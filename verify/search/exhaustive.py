@@ -19,6 +19,7 @@ from starfree.verify.search.queries import ENGINE, Oracle, machine_of, refute
 
 BLOCK = 1 << 20  # letters enumerated at once
 MOST_LETTERS = 1 << 20
+FEW_WORDS, FEW_LETTERS = 50_000, 64
 MOST_WORDS = 1e12  # of one length, however long the budget
 COUNTS = 1 << 24  # entries in the table of counts
 REMEDY = "Bound the claim with --max-length or --on, or raise --timeout."
@@ -138,8 +139,12 @@ class _Sweep:
                 self.evidence.assumptions += filter(None, assumed)
 
     def _refuse_if_hopeless(self, length: int, done: int = 0) -> None:
-        """Once there is a counterexample, all that is left to gain is to show that it is shortest."""
-        last = max(length, len(self.evidence.counterexample or ()) - 1)
+        """Once there is a counterexample, all that is left to gain is to show that it is shortest.
+
+        Lengths with few words are tried all the same, for the counterexample may yet be shrunk.
+        """
+        few = length <= FEW_LETTERS and sum(map(self.words.count, range(length + 1))) <= FEW_WORDS
+        last = length if few else max(length, len(self.evidence.counterexample or ()) - 1)
         if last > limits.SEARCH_LENGTH or last * len(self.words.delta) > COUNTS:
             raise Undecided(self.obstacle or f"words of {last:,} letters are too long to try them all", REMEDY)
         count = sum(map(self.words.count, range(length, last + 1)))

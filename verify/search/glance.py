@@ -7,6 +7,7 @@ import numpy as np
 from starfree.base.budget import Budget
 from starfree.verify.claim import Evidence, is_model
 from starfree.verify.search.queries import Oracle, refute
+from starfree.verify.search.shrink import shrink
 
 LENGTHS = 48, 24, 16  # shorter faults are left to the engines that show them to be shortest
 WORDS = 60  # of each length, which is too few for a batch to be built
@@ -21,5 +22,7 @@ def run(evidence: Evidence, budget: Budget) -> None:
     for length in (length for length in LENGTHS if evidence.covered < length <= claim.longest):
         for words, labels, _ in oracle.pieces(random.integers(claim.alphabet.size, size=(WORDS, length))):
             faults = map(tuple, words[claim.violated(labels)].tolist())
-            if any(refute(evidence, word) for word in faults) or oracle.seconds > SECONDS:
+            if any(refute(evidence, word) for word in faults):
+                shrink(evidence, oracle)  # at once, since other engines give up on showing a long word to be shortest
+            if evidence.counterexample is not None or oracle.seconds > SECONDS:
                 return
