@@ -10,6 +10,7 @@ from starfree.base.budget import UNLIMITED, Budget
 from starfree.extract.model import load_model
 from starfree.extract.tables import alike
 from starfree.logic import program as p
+from starfree.logic.explicit import projection
 from starfree.logic.explicit.program_to_moore import program_to_moore
 from starfree.logic.explicit.projection import possible_labels
 from starfree.logic.language import Automaton
@@ -88,3 +89,11 @@ def test_stand_ins_for_queries_score_every_key_as_they_do(monkeypatch):
         stand_ins = head.alike(queries, keys, UNLIMITED)
         assert len(set(stand_ins)) < len(queries)
         assert np.array_equal(head.scores(stand_ins, keys), head.scores(queries, keys))
+
+
+def test_pairs_come_in_pieces(monkeypatch):
+    monkeypatch.setattr(projection, "PAIRS", 16)
+    left, right = np.random.default_rng(0).integers(6, size=50), np.arange(20) // 4
+    pieces = list(projection._join(left, right, UNLIMITED))
+    assert max(len(owner) for owner, _ in pieces) <= 20
+    assert np.array_equal(np.hstack(pieces), np.nonzero(left[:, None] == right))

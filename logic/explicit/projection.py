@@ -9,6 +9,7 @@ the tuples at two positions are related, except through the context. Whatever ho
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from starfree.logic.explicit.transducer import Transducer, all_words
 from starfree.logic.simulate import apply_pointwise
 
 CHUNK = 1 << 16  # edges handled between two looks at the budget
+PAIRS = 1 << 19  # of a state and a move, likewise
+ROW_BYTES = 200  # about what a `Numbering` holds for a state
 OPEN = -2  # a register that the coming move overwrites
 
 
@@ -142,12 +145,15 @@ def _with_context(program: p.Program, context: Moore, budget: Budget) -> tuple[T
     )
 
 
-def _join(left: Ints, right: Ints) -> tuple[Ints, Ints]:
-    """All pairs of places with equal entries. `right` is sorted."""
+def _join(left: Ints, right: Ints, budget: Budget) -> Iterator[tuple[Ints, Ints]]:
+    """All pairs of places with equal entries, about `PAIRS` at a time. `right` is sorted."""
     starts = np.searchsorted(right, left)
     counts = np.searchsorted(right, left, "right") - starts
-    check_size(0, 64 * int(counts.sum()))
-    return spread_out(starts, counts)
+    cuts = np.flatnonzero(np.diff(counts.cumsum() // PAIRS)) + 1
+    for begin, end in itertools.pairwise([0, *cuts.tolist(), len(left)]):
+        budget.check()
+        owner, place = spread_out(starts[begin:end], counts[begin:end])
+        yield owner + begin, place
 
 
 class _Layer:
@@ -178,12 +184,10 @@ class _Layer:
             states = self._explore(np.where(useless, EMPTY, entry))
             asking = np.flatnonzero(group == number)
             asking = asking[np.argsort(self.edges.columns[self.heads[0].query][asking])]  # so that equal rows meet
-            step = max(1, CHUNK * (1 + int(states[-1, 0])) // len(states))
-            for edges in (asking[at : at + step] for at in range(0, len(asking), step)):
-                owner, state = _join(self.before[edges], states[:, 0])
+            for owner, state in _join(self.before[asking], states[:, 0], self.budget):
                 for at in range(0, len(owner), CHUNK):
                     self.budget.check()
-                    yield self._answer(edges[owner[at : at + CHUNK]], states[state[at : at + CHUNK], 1:], entry)
+                    yield self._answer(asking[owner[at : at + CHUNK]], states[state[at : at + CHUNK], 1:], entry)
 
     def _answer(self, edges: Ints, registers: Ints, entry: Ints) -> Edges:
         best = np.where(self.sees_itself & (registers == EMPTY), entry[edges], registers)
@@ -208,14 +212,15 @@ class _Layer:
         frontier = _new(np.column_stack([self.starts, np.full((len(self.starts), len(self.heads)), EMPTY)]), seen)
         found = [frontier]
         while len(frontier):
-            self.budget.check()
-            owner, which = _join(frontier[:, 0], kinds[:, 0])
-            kept = np.where(frontier[owner, 1:] < beats[which], OPEN, frontier[owner, 1:])
-            partial = _new(np.column_stack([which, kept]), expanded)
-            owner, move = _join(partial[:, 0], kind)
-            registers = np.where(partial[owner, 1:] == OPEN, moves[move, 2:], partial[owner, 1:])
-            found.append(frontier := _new(np.column_stack([moves[move, 1], registers]), seen))
-            check_size(len(seen))
+            reached = []
+            for owner, which in _join(frontier[:, 0], kinds[:, 0], self.budget):
+                kept = np.where(frontier[owner, 1:] < beats[which], OPEN, frontier[owner, 1:])
+                partial = _new(np.column_stack([which, kept]), expanded)
+                for row, move in _join(partial[:, 0], kind, self.budget):
+                    registers = np.where(partial[row, 1:] == OPEN, moves[move, 2:], partial[row, 1:])
+                    reached.append(_new(np.column_stack([moves[move, 1], registers]), seen))
+                    check_size(len(seen), ROW_BYTES * (len(seen) + len(expanded)))
+            found.append(frontier := np.concatenate(reached))
         states = np.concatenate(found)
         return states[np.argsort(states[:, 0], kind="stable")]
 
