@@ -1,5 +1,7 @@
 """Boxes hold what they stand for, a merged model misses no label, and heads that do not matter cost nothing."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -19,8 +21,8 @@ from starfree.logic.explicit.projection import possible_labels
 from starfree.logic.language import Automaton
 from starfree.verify.abstraction.boxes import Boxes
 from starfree.verify.abstraction.either import IN_DOUBT
-from starfree.verify.abstraction.engine import Grain, Merged
 from starfree.verify.abstraction.influence import Influence, influences
+from starfree.verify.abstraction.merged import Grain, Merged
 from starfree.verify.claim import Claim
 from starfree.verify.conclude import conclude
 from starfree.verify.context import context_of
@@ -212,3 +214,13 @@ def test_what_is_learned_and_proved_by_abstraction_names_its_assumption():
     found = starfree.translate(FOLDER / "sparse_32_tokens_3_layers.onnx", "regex", engine="abstraction")
     assert (found.states, found.exact, found.engine) == (5, True, "learning and abstraction")
     assert found.assumptions and not found.margins
+
+
+def test_no_engine_loads_onnx_before_it_meets_a_model():
+    script = """
+import importlib, sys
+from starfree.verify.decide import ENGINES
+for entry in ENGINES:
+    importlib.import_module(f"starfree.verify.{entry.module}")
+print("onnx" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
