@@ -14,7 +14,6 @@ import numpy as np
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, OutOfTime, StartAgain, Undecided
 from starfree.extract.counts.model import CountModel
-from starfree.extract.graph import all_tensors
 from starfree.extract.lift.network import Attended, Bias, Mixed, Network, Picked, Positions, Shares, terms_below
 from starfree.extract.model import Model
 from starfree.extract.tables.scoring import Region, Scoring
@@ -50,7 +49,7 @@ class Survey(NamedTuple):
 
 
 def survey(model: Model, budget: Budget) -> Survey:
-    weights = sum(size for tensor in all_tensors(model.proto) if (size := math.prod(tensor.dims)) > 1)
+    weights = sum(size for shape in model.runner.contents.shapes if (size := math.prod(shape)) > 1)
     try:
         network = model.network(budget)
         heads = list(_heads(network))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from starfree.automata.counting import no_words
 from starfree.automata.moore import Moore, product
 from starfree.base.arrays import Bools, Ints
 from starfree.base.budget import Budget
@@ -44,7 +45,7 @@ def context_of(claim: Claim, label_count: int, budget: Budget) -> Context:
     place, machines, grounds = claim.languages.index(first_model(claim)), [], list[p.Fidelity | Verdict]()
     for k, language in enumerate(claim.languages):
         if k == place:
-            machines.append(Moore(claim.alphabet.symbols, np.zeros((1, claim.alphabet.size), int), np.zeros(1, int)))
+            machines.append(no_words(claim.alphabet.symbols))
         elif is_model(language):
             machines.append((found := extract_exactly(language, budget, claim.max_length)).machine)
             grounds.append(language.fidelity() if found.proof is None else found.proof)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
-from starfree.extract.graph import all_nodes, all_tensors, nodes_in_order
+from starfree.extract.graph import Contents, nodes_in_order
 
 
 class Emitter:
@@ -18,8 +18,9 @@ class Emitter:
         self.opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=1)
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
-        taken = {name for node in all_nodes(model) for name in (*node.input, *node.output)}
-        taken |= {tensor.name for tensor in all_tensors(model)}
+        contents = Contents(model)
+        taken = {name for node in contents.nodes for name in (*node.input, *node.output)}
+        taken |= {tensor.name for tensor in contents.tensors}
         self._names = (name for k in itertools.count() if (name := f"starfree_{k}") not in taken)
 
     def fresh(self) -> str:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from starfree.automata.alphabet import Alphabet, quote
+from starfree.automata.counting import no_words
 from starfree.automata.moore import Moore, product
 from starfree.automata.weighted import NONE, Weighted, weighted_from
 from starfree.base.arrays import Array, Ints
@@ -64,7 +65,7 @@ def read_pbrasp(text: str, source: str, budget: Budget) -> Weighted:
         keys = ("".join(map(str, bits[1:])) for bits in np.column_stack(labels).tolist())
         return np.array([number.get(key, NONE) for key in keys])
 
-    unit = Moore(alphabet.symbols, np.zeros((1, alphabet.size), np.int32), np.zeros(1, np.int64))
+    unit = no_words(alphabet.symbols)
     machine = product([unit, *(_vectors(body, names, alphabet, source, budget) if names else ())], look_up, budget)
     return weighted_from(machine.with_empty_label(number.get("start", NONE)), list(rows.values()), source, budget)
 

@@ -37,12 +37,13 @@ def distinct_rows(rows: Array) -> tuple[Ints, Ints]:
 
     Rows of up to 8 small integers come out sorted.
     """
-    if rows.dtype.kind in "iub" and rows.size and (len(rows) > FEW or rows.shape[1] <= 8):
-        if len(rows) <= FEW and rows.shape[1] == 1:
-            return _by_sorting(rows[:, 0])
-        if len(rows) <= FEW:
-            rising = rows[order := np.lexsort(rows.T[::-1])]
-            return _runs(order, np.logical_or.reduce(rising[1:] != rising[:-1], 1))
+    integers, few = rows.dtype.kind in "iub" and rows.size, len(rows) <= FEW
+    if integers and few and rows.shape[1] == 1:
+        return _by_sorting(rows[:, 0])
+    if integers and few and rows.shape[1] <= 8:
+        rising = rows[order := np.lexsort(rows.T[::-1])]
+        return _runs(order, np.logical_or.reduce(rising[1:] != rising[:-1], 1))
+    if integers and not few:
         # Packing columns into one integer is several times faster than comparing bytes.
         columns = np.ascontiguousarray(rows.T)
         low, high = columns.min(1).tolist(), columns.max(1).tolist()
