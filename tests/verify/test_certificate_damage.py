@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import starfree
+from starfree.verify.engines.sat import prover
 from tests.support.certificates import accepted
 from tests.support.commands import starfree as command
 from tests.support.graphs import graph
@@ -115,6 +116,16 @@ def test_a_deep_model_that_looks_both_ways_is_checked_on_its_transducer(tmp_path
     assert not accepted(tmp_path, forged)
 
 
+def test_a_proof_by_bounded_model_checking_is_unrolled_and_not_found_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(prover, "BMC_SHARE", 1.0)
+    monkeypatch.setattr(prover.Ic3, "advance", lambda self: setattr(prover, "BMC_SHARE", 2.0))
+    monkeypatch.setitem(PROOFS, "bmc", ("uhat_abstar_flip", {"engine": "sat", "max_length": 5}, "unrolled"))
+    forged = proved(tmp_path, "bmc")
+    assert accepted(tmp_path, forged)
+    forged["parts"][0]["longest"] = forged["claim"]["longest"] = forged["sources"]["max_length"] = None
+    assert not accepted(tmp_path, forged)
+
+
 def test_a_proof_for_short_words_cannot_be_stretched(tmp_path):
     for name in ("bounded", "search"):
         forged = proved(tmp_path, name)
@@ -170,8 +181,8 @@ def test_the_small_checker_confirms_an_abstraction(tmp_path):
 
 def test_the_manual_lists_the_files_of_the_small_checker():
     page = (ROOT / "docs" / "certificates.md").read_text().partition("## The small checker")[2].partition("\n## ")[0]
-    files = sorted((ROOT / "verify" / "checker").glob("[!_]*.py"))
-    assert sorted(re.findall(r"`(\w+\.py)`", page)) == [each.name for each in files]
+    files = sorted((ROOT / "verify" / "checker").rglob("[!_]*.py"))
+    assert sorted(re.findall(r"`(\w+\.py)`", page)) == sorted(each.name for each in files)
     imported = {name for each in files for name in re.findall(r"from starfree\.base\.(\w+) import", each.read_text())}
     assert imported <= set(re.findall(r"`(\w+)`", page))
     limit = int(re.search(r"under ([\d,]+) lines", page)[1].replace(",", ""))

@@ -9,11 +9,11 @@ from onnx import helper
 
 from starfree.base.budget import UNLIMITED
 from starfree.verify.checker.errors import NoRule
+from starfree.verify.checker.hard.states import Labelled
 from starfree.verify.checker.kernels import Box, Kernel
-from starfree.verify.checker.lift import lift
 from starfree.verify.checker.machine import ANY
 from starfree.verify.checker.model import ModelFile
-from starfree.verify.checker.states import Labelled
+from starfree.verify.checker.transformers.lift import lift
 from tests.support.graphs import graph
 
 LONGEST = 4
@@ -28,7 +28,12 @@ MASKS = {
     "future": "c# = Greater(j, i) w# = Where(c#, t#, ninf)",
     "weak": "z# = Shape(t#) f# = Expand(half, z#) c# = Trilu(f#, one) w# = Sub(t#, c#)",
     "lower": "w# = Trilu<upper=0>(t#, last)",
+    "buffer": "z# = Unsqueeze(n, a0) f# = Slice(TRIL, a0, z#, a0) c# = Slice(f#, a0, z#, a1) w# = Where(c#, t#, ninf)",
+    "window": "z# = Unsqueeze(n, a0) f# = Slice(BAND, a0, z#, a0) c# = Slice(f#, a0, z#, a1) w# = Add(t#, c#)",
+    "recency": "z# = Sub(j, i) f# = Cast<to=1>(z#) c# = Mul(f#, half) w# = Add(t#, c#)",
 }
+TIES = "g# = ReduceMax(w#, a2) h# = Equal(w#, g#) b# = Cast<to=1>(h#) run# = CumSum(b#, two)"
+KEPT = "y# = Cast<to=1>(x#) p# = Mul(b#, y#) v# = MatMul(p#, e@)"
 GATHER = "b# = Expand(p#, wide) v# = GatherElements<axis=1>(e@, b#)"
 PICKS = {
     "left": f"p# = ArgMax<axis=2>(w#) {GATHER}",
@@ -38,15 +43,21 @@ PICKS = {
     "hardmax": "g# = Slice(w#, back, ever, a2, back) h# = Hardmax(g#) p# = Slice(h#, back, ever, a2, back)"
     " v# = MatMul(p#, e@)",
     "one-hot": "g# = ArgMax<axis=2, keepdims=0>(w#) h# = OneHot(g#, n, bits) p# = Cast<to=1>(h#) v# = MatMul(p#, e@)",
+    "first tie": f"{TIES} x# = Equal(run#, unit) {KEPT}",
+    "last tie": f"{TIES} all# = ReduceSum(b#, a2) x# = Equal(run#, all#) {KEPT}",
     "columns": f"g# = ArgMax<axis=1>(w#) p# = Transpose<perm=[0,2,1]>(g#) {GATHER}",
 }
 MIXES = [
     "o# = Add(e@, v#) e# = LayerNormalization(o#, V, V)",
     "l# = Greater(i, zero) d# = Cast<to=1>(l#) o# = Mul(v#, d#) e# = Sub(e@, o#)",
     "l# = Less(i, m) o# = Where(l#, v#, e@) d# = MatMul(o#, W) e# = Tanh(d#)",
+    "l# = Mod(r, two) d# = Gather(E, l#) o# = Mul(v#, d#) e# = Add(e@, o#)",
+    "d# = Gather(P, r) o# = Mul(v#, d#) e# = Add(e@, o#)",
 ]
 READS = ["z = Gather<axis=1>(e@, last)", "z = Gather<axis=1>(e@, zero)", "z = Identity(e@)"]
 CONSTANTS = {"Q": (4, 4), "O": (4, 3), "wide": [1, 1, 4], "back": [-1], "ever": [-(2**63) + 1], "bits": [0, 1]}
+CONSTANTS |= {"P": (9, 4), "unit": np.float32(1), "TRIL": np.tri(9, dtype=bool)}
+CONSTANTS |= {"BAND": np.float32(np.tri(9) - np.tri(9, k=-2)) * 100}
 
 
 def saved(folder, body, about=""):
@@ -79,7 +90,7 @@ def some_automaton(rng):
     return {"edges": edges, "initial": [0], "final": [0, 1, 2, 3], "widths": []}
 
 
-@pytest.mark.parametrize(("seed", "mask", "pick"), list(zip(range(14), itertools.cycle(MASKS), itertools.cycle(PICKS))))
+@pytest.mark.parametrize(("seed", "mask", "pick"), list(zip(range(20), itertools.cycle(MASKS), itertools.cycle(PICKS))))
 def test_a_label_that_is_given_is_the_true_one(tmp_path, seed, mask, pick):
     rng = np.random.default_rng(seed)
     model = saved(tmp_path, transformer(rng, mask, pick), ["", "prefix=[1]", "suffix=[2]"][seed % 3])
@@ -94,7 +105,7 @@ def test_a_label_that_is_given_is_the_true_one(tmp_path, seed, mask, pick):
 @pytest.mark.parametrize(
     "body",
     [
-        "y = ReduceMean(e, a1)",
+        "y = ReduceSum(e, a1)",
         "y = Softmax<axis=1>(e)",
         "y = LayerNormalization<axis=1>(e, V)",
         "y = CumSum(e, one)",
@@ -109,10 +120,7 @@ def test_a_label_that_is_given_is_the_true_one(tmp_path, seed, mask, pick):
         "t = Transpose<perm=[0,2,1]>(e) z = Shape(e) y = Reshape(t, z)",
         "f = Gather<axis=1>(e, last) y = Add(e, f)",
         "f = Gather<axis=1>(e, last) g = Gather<axis=1>(e, zero) y = Add(f, g)",
-        "f = Cast<to=1>(i) y = Add(e, f)",
         "f = Cast<to=1>(n) y = Mul(e, f)",
-        "c = Greater(i, one) y = Where(c, e, half)",
-        "c = Equal(i, one) y = Where(c, e, half)",
         "c = Equal(n, two) y = Where(c, e, half)",
         "k = Sub(n, two) c = Less(i, k) y = Where(c, e, half)",
         "f = Gather(E, r) y = Add(e, f)",
@@ -125,14 +133,18 @@ def test_a_label_that_is_given_is_the_true_one(tmp_path, seed, mask, pick):
         f"{SCORES} g = Slice(t, back, ever, a2, back) p = ArgMax<axis=2>(g) {GATHER} y = Add(e, v)",
         f"{SCORES} g = ArgMax<axis=2>(t) p = Sub(m, g) {GATHER} y = Add(e, v)",
         f"{SCORES} g = ArgMax<axis=2>(t) f = Cast<to=1>(g) y = Add(e, f)",
-        f"{SCORES} p = Softmax(t) y = MatMul(p, e)",
+        "k = Add(r, one) unread = Gather(P, k) y = Identity(e)",
+        "k = Mod(x, two) y = Gather(E, k)",
+        "k = Mod(r, zero) y = Identity(e)",
+        "z = Unsqueeze(n, a0) unread = Slice(E, a0, z, a0) y = Identity(e)",
+        f"{SCORES} w = Identity(t) {TIES} y = MatMul(b, e)",
     ],
 )
 def test_a_graph_that_mixes_or_counts_positions_has_no_rule(tmp_path, body):
     model = saved(tmp_path, f"{POSITIONS} {body}".replace("#", "").replace("@", ""))
     model.position_axis = 1  # so that it is a rule that objects, and not a trial run
-    with pytest.raises(NoRule, match=r"no rule for node|not read at a position"):
-        lift(model, UNLIMITED)
+    with pytest.raises(NoRule, match=r"no rule for node|not read at a position|too short|does not run"):
+        lift(model, 9, UNLIMITED)
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from starfree.verify.checker import forms
 from starfree.verify.checker.errors import NoRule, Rejected
 from starfree.verify.checker.kernels import Kernel
 from starfree.verify.checker.model import ModelFile
-from starfree.verify.checker.recurrence import Recurrence
-from starfree.verify.checker.scans import Scans
+from starfree.verify.checker.recurrent.recurrence import Recurrence
+from starfree.verify.checker.recurrent.scans import Scans
 from tests.extract import test_loops
 from tests.extract.test_recurrence import READABLE as ALL_READABLE
 from tests.extract.test_recurrence import UNREADABLE, built, kernel

@@ -5,7 +5,9 @@ import gc
 import itertools
 import json
 import random
+import sys
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import onnx
@@ -14,7 +16,9 @@ import pytest
 import starfree
 from starfree.base.budget import UNLIMITED
 from starfree.extract.model import Model
-from starfree.verify.checker.kinds import READING
+from starfree.verify.certificate import write
+from starfree.verify.checker.errors import NoRule
+from starfree.verify.checker.kinds import KINDS, READING
 from starfree.verify.engines.bounds import invariant
 from starfree.verify.engines.counters import decide as counters
 from starfree.verify.engines.counts.solver import CountSolver
@@ -62,6 +66,8 @@ def lstm():
 
 RNN, AB, ABC = "recurrent/rnn16_contains_bb", {"alphabet": ["a", "b"]}, {"alphabet": ["a", "b", "c"]}
 BUILT, MORE_B, NOT_4 = "models/compiled_majority", "crasp:#b > #a", "crasp:#b > #a & #a != 4"
+LOG_DEPTH = "models/log_depth_tomita6"
+TOMITA6 = "crasp:" + " | ".join(f"#0 - #1 = {k}" for k in range(-6, 7, 3)).join("()")
 SWEEP, SOLVER = (Sweep, "steps"), (CountSolver, "steps")
 CLAMPING, SUMMING, INDUCTING = ((counters, name) for name in ("_clamping", "_summing", "_inducting"))
 CASES = {
@@ -70,17 +76,18 @@ CASES = {
     "lstm": Case("boxes", "bounds", lstm, "re:.*b.*", "re:.*b.*|c{5}", {"max_length": 40}),
     "scan": Case("bounds", "bounds", latch, "re:.*b.*", "re:.*b.*|a{9}"),
     "finite": Case("scans", "explicit", lambda: latch("Round"), "re:.*b.*", "re:.*b.*|a{9}"),
-    "softmax": Case("bounds", "bounds", "softmax/sinusoidal_ends_ab", "re:.*ab", "re:.*ab|a{4}", {"max_length": 4}),
-    "windows": Case("windows", "windows", "models/log_depth_tomita6", "lib:tomita6", "re:.{3}", {"max_length": 6}),
-    "terms": Case("averages", "averages", BUILT, "crasp:#b < #a", "crasp:#b < #a & #b != 4"),
-    "averages": Case("averages", "averages", BUILT, "re:.*a.*", "re:.*aa.*", {"max_length": 6}, equiv=False),
-    "listed": Case("counts", "smt", majority, MORE_B, NOT_4, {"max_length": 30}, (SOLVER,)),
-    "cones": Case("counts", "smt", majority, "re:.*b.*", "re:.*b.*b.*|.{2}", {"max_length": 30}, (SWEEP,), False),
+    "softmax": Case("trellis", "bounds", "softmax/sinusoidal_ends_ab", "re:.*ab", "re:.*ab|a{4}", {"max_length": 4}),
+    "fused": Case("bounds", "bounds", "softmax/attention_op_last_b", "re:.*b", "re:.*b|a{4}", {"max_length": 4}),
+    "windows": Case("monoid", "windows", LOG_DEPTH, TOMITA6, f"{TOMITA6} & #0 != 3", {"max_length": 6}),
+    "terms": Case("configurations", "averages", BUILT, "crasp:#b < #a", "crasp:#b < #a & #b != 4"),
+    "averages": Case("configurations", "averages", BUILT, "re:.*a.*", "re:.*aa.*", {"max_length": 6}, equiv=False),
+    "listed": Case("cones", "smt", majority, MORE_B, NOT_4, {"max_length": 30}, (SOLVER,)),
+    "cones": Case("cones", "smt", majority, "re:.*b.*", "re:.*b.*b.*|.{2}", {"max_length": 30}, (SWEEP,), False),
     "exact": Case("counts", "smt", exact_majority, MORE_B, NOT_4, {"arithmetic": "real"}),
     "clamped": Case("clamped", "smt", f"crasp:{DYCK}", "re:(..)*", "re:.{0,9}", AB, (SUMMING, INDUCTING), False),
     "sums": Case("sums", "smt", "crasp:#a = #b & #b = #c", "re:(...)*", "re:.{0,9}", ABC, (CLAMPING, INDUCTING), False),
     "registers": Case(
-        "registers", "smt", "crasp:#(#a < #b + 1) = 0", "crasp:#(#a < #b) = 0", "crasp:#(#a < #b + 1) = 0 & #b < 4",
+        "lemmas", "smt", "crasp:#(#a < #b + 1) = 0", "crasp:#(#a < #b) = 0", "crasp:#(#a < #b + 1) = 0 & #b < 4",
         AB, (CLAMPING, SUMMING), False,
     ),
 }  # fmt: skip
@@ -145,9 +152,21 @@ def test_the_certificate_is_confirmed_and_states_the_assumptions(proved):
     assert [part["kind"] for part in proved.certificate["parts"]] == [proved.case.kind]
     assert proved.accepts(proved.certificate)
     found = starfree.recheck(proved.path, timeout=600)
-    assert (READING in found.trusted) == bool(found.trusted) == (proved.case.kind not in ("boxes", "scans"))
-    assert len(found.assumptions) == len(proved.verdict.assumptions)
+    assert (READING in found.trusted) == bool(found.trusted) == bool(KINDS[proved.case.kind].trusts)
+    assert bool(found.assumptions) == bool(proved.verdict.assumptions)
     assert ("exact arithmetic" in found.claim) == ("arithmetic" in proved.case.options)
+
+
+def test_code_of_the_provers_runs_only_in_a_check_that_says_so(proved):
+    modules = set()
+    gc.collect()  # or the end of a generator that the proof left would count
+    sys.setprofile(lambda frame, *_: modules.add(frame.f_globals.get("__name__", "")))
+    try:
+        found = starfree.recheck(proved.path, timeout=600)
+    finally:
+        sys.setprofile(None)
+    theirs = ("extract", "logic", "automata", "verify.engines", "verify.certificate")
+    assert any(name.startswith(f"starfree.{each}") for name in modules for each in theirs) == bool(found.trusted)
 
 
 def test_no_damaged_witness_proves_a_false_claim(proved):
@@ -161,6 +180,11 @@ def test_no_damaged_witness_proves_a_false_claim(proved):
         assert not proved.accepts(forged)
 
 
+def shaken(noise, weights):
+    """Scalars stay, since one may be an exponent."""
+    return weights + np.resize(noise, weights.shape) * bool(weights.ndim)
+
+
 def test_no_witness_proves_a_model_with_a_fault(proved):
     """Weights are moved until a short word gets another label. The witness is tried as it is, and damaged."""
     if isinstance(proved.subject, str):
@@ -170,7 +194,7 @@ def test_no_witness_proves_a_model_with_a_fault(proved):
     spelt = [[sound.alphabet.symbols[k] for k in word] for word in words]
     wanted = np.array(starfree.run_words(proved.case.true, spelt, alphabet=sound.alphabet.symbols).labels)
     for size in np.geomspace(0.02, 50, 40):
-        proto = test_recurrent_bounds.changed(sound, lambda x: x + size * noise.normal(size=x.shape)).proto  # noqa: B023
+        proto = test_recurrent_bounds.changed(sound, partial(shaken, size * noise.normal(size=1 << 12))).proto
         labels = np.array([*map(Model(proto, sound.description, "faulty").label, words)])
         if ((labels >= 0) & (labels != wanted if proved.case.equiv else labels > wanted)).any():
             break
@@ -185,6 +209,25 @@ def test_no_witness_proves_a_model_with_a_fault(proved):
             assert not proved.accepts(forged)
     finally:
         onnx.save(sound.proto, proved.subject)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("windows", "windows"), ("averages", "averages"), ("listed", "counts"), ("registers", "registers")],
+)
+def test_a_proof_that_the_small_checker_cannot_follow_is_left_to_its_engine(name, kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(write, "check_part", partial(refusing, CASES[name].kind, write.check_part))
+    proved = Proved(CASES[name], tmp_path)
+    assert [part["kind"] for part in proved.certificate["parts"]] == [kind] and proved.accepts(proved.certificate)
+    assert any("cannot confirm this proof: no rule" in note for note in proved.verdict.notes)
+    proved.certificate["sources"]["languages"][1]["text"] = proved.case.false
+    assert not proved.accepts(proved.certificate)
+
+
+def refusing(kind, check, claim, part, *more):
+    if part.kind == kind:
+        raise NoRule("no rule")
+    return check(claim, part, *more)
 
 
 @pytest.mark.parametrize("kind", ["boxes", "bounds"])

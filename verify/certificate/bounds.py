@@ -18,9 +18,10 @@ from starfree.extract.bounds.zonotopes import UnboundedError
 from starfree.extract.recurrence.read import read_recurrence
 from starfree.extract.run.runner import Runner
 from starfree.verify.certificate.provers import Provers
-from starfree.verify.checker import boxes, goals
+from starfree.verify.checker import goals
 from starfree.verify.checker.errors import Rejected
 from starfree.verify.checker.format import Json, Part, fits
+from starfree.verify.checker.recurrent import boxes
 from starfree.verify.engines.bounds import recurrent, softmax
 from starfree.verify.engines.bounds.branching import Branching, InDoubt
 from starfree.verify.engines.bounds.goal import Goal

@@ -1,4 +1,4 @@
-"""The part `invariant`: the tables are right, and the invariant is inductive and safe."""
+"""The parts `invariant` and `unrolled`: the tables are right, and no run of the transition system is bad."""
 
 from __future__ import annotations
 
@@ -25,6 +25,42 @@ def check(claim: Claim, part: Part, budget: Budget) -> str:
     return f"{rows:,} table rows recomputed, and an invariant of {clauses:,} clauses confirmed"
 
 
+def check_unrolled(claim: Claim, part: Part, budget: Budget) -> str:
+    """Bounded model checking again, on the checker's own transition system."""
+    data, programs = part.fitted(INVARIANT), [language.program(budget) for language in claim.languages]
+    terms, cells = Terms(budget), dict[str, Contents]()
+    if part.longest == math.inf:
+        raise Rejected("a circuit that is unrolled cannot speak for every length")
+    for step in itertools.count(1):
+        system = System(programs, data, terms)
+        for name, contents in system.now.items():
+            terms.assume(no(terms.any(*map(terms.differ, contents, cells[name]))) if cells else contents[0])
+        _refute(terms, _faults(claim, system))
+        cells = system.next
+        if step >= part.longest + system.lead + system.tail:
+            break
+    for language in claim.languages:
+        check_horizon(language, part.longest)
+    return f"{sum(len(table['rows']) for table in data['tables']):,} table rows recomputed, and {step:,} steps unrolled"
+
+
+def _faults(claim: Claim, system: System) -> list[tuple[str, str]]:
+    """What must not happen in a step, each with its term."""
+    terms, labels = system.terms, np.array(list(itertools.product(*system.labels)))
+    violating = labels[claim.violated(list(labels.T))].tolist()
+    violated = terms.any(*(terms.all(*map(dict.__getitem__, system.labels, row)) for row in violating))
+    return [
+        ("cells that it treats as one can differ", terms.any(*system.disagreements)),
+        ("it allows a word that needs a row outside the tables", terms.all(system.end, system.missing)),
+        ("it allows a counterexample", terms.all(system.end, violated)),
+    ]
+
+
+def _refute(terms: Terms, goals: list[tuple[str, str]]) -> None:
+    if (failed := terms.possible(goal for _, goal in goals)) is not None:
+        raise Rejected(goals[failed][0])
+
+
 def _check_invariant(claim: Claim, longest: float, system: System, certificate: Json) -> None:
     """Check the invariant by induction on the steps taken. A clause need hold only for the first `until` steps."""
     terms = system.terms
@@ -46,19 +82,11 @@ def _check_invariant(claim: Claim, longest: float, system: System, certificate: 
             raise Rejected("the invariant does not hold at the start")
         terms.assume(no(within[until]), *(now[literal] for literal in clause))
 
-    labels = np.array(list(itertools.product(*system.labels)))
-    violating = labels[claim.violated(list(labels.T))].tolist()
-    violated = terms.any(*(terms.all(*map(dict.__getitem__, system.labels, row)) for row in violating))
-    goals = [
-        ("cells that it treats as one can differ", terms.any(*system.disagreements)),
-        ("the invariant allows a word that needs a row outside the tables", terms.all(system.end, system.missing)),
-        ("the invariant allows a counterexample", terms.all(system.end, violated)),
-    ]
+    goals = _faults(claim, system)
     for number, (clause, until) in enumerate(lemmas, 1):
         broken = terms.all(within[until - 1], *(following[-literal] for literal in clause))
         goals.append((f"a step can break clause {number} of the invariant", broken))
-    if (failed := terms.possible(goal for _, goal in goals)) is not None:
-        raise Rejected(goals[failed][0])
+    _refute(terms, goals)
 
 
 def _literals(latches: list[tuple[str, int]], cells: dict[str, Contents]) -> dict[int, str]:

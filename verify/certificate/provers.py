@@ -54,8 +54,8 @@ def files_of(claim: Claim) -> list[Path]:
 class Borrowed(Operand):
     """An operand that the provers read for the small checker."""
 
-    def __init__(self, language: Language, longest: float) -> None:
-        self.language, self.longest = language, longest
+    def __init__(self, language: Language) -> None:
+        self.language = language
         self.name, self.judges_empty, self.is_model = language.name, language.judges_empty, language.neural
         self.is_random = bool(language.random_nodes)
 
@@ -66,10 +66,10 @@ class Borrowed(Operand):
             found[k] = self.language.label(tuple(word))
         return np.where(found == NO_LABEL, ANY, found)
 
-    def machine(self, budget: Budget) -> Machine:
+    def machine(self, longest: float, budget: Budget) -> Machine:
         if self.is_model:
-            return super().machine(budget)
-        return _machine_of(self.language, self.longest, budget)
+            return super().machine(longest, budget)
+        return _machine_of(self.language, longest, budget)
 
 
 def _machine_of(language: Language, longest: float, budget: Budget) -> Machine:
@@ -84,7 +84,7 @@ class Provers:
     def __init__(self, claim: Claim, budget: Budget) -> None:
         self.claim, self.budget, alphabet = claim, budget, claim.alphabet
         self._tabulated = False  # whether the check ran on programs, which have margins
-        languages = [Borrowed(language, claim.longest) for language in claim.languages]
+        languages = [Borrowed(language) for language in claim.languages]
         letters = alphabet.letter_names if alphabet.is_listed else ()  # only the provers' checks can do without them
         words = letters, claim.shortest, claim.longest
         wording = in_words(claim) + ", in exact arithmetic (not as the file runs)" * (claim.arithmetic == "real")

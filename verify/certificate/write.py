@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, OutOfTime, StartAgain, Undecided
 from starfree.base.files import relative_path
 from starfree.base.provenance import versions
-from starfree.verify.certificate import graphs
+from starfree.verify.certificate.candidates import Candidate, candidates_of, lemmas_of
 from starfree.verify.certificate.provers import Borrowed, Provers, files_of, fits_arithmetic, stated
 from starfree.verify.certificate.second_proof import prove_again
 from starfree.verify.checker.check import check_part, read_statement
@@ -25,10 +23,13 @@ from starfree.verify.checker.errors import NoRule, Rejected
 from starfree.verify.checker.format import FORMAT, VERSION, Json, Part, checksum, file_hash
 from starfree.verify.checker.kinds import KINDS, trusted_by
 from starfree.verify.checker.statement import Operand, Statement
-from starfree.verify.claim import Claim, is_model
+from starfree.verify.claim import Claim
 from starfree.verify.premises import Proof, Witness, finite_or_none
 
 SAMPLED_LENGTHS, SAMPLED_WORDS = 6, 8  # on which the small checker must read each operand as the provers do
+UNCHECKED = ("runs", "projection")  # parts that hold nothing that could be wrong, and take long
+OWN_AUTOMATON = 10.0  # seconds, after which a specification is left to the provers
+SHARE = 0.6  # of the time that is left, for the small checker
 
 
 def certify(
@@ -70,34 +71,47 @@ def _needed(proof: Proof) -> list[Witness]:
 class _Writer:
     def __init__(self, claim: Claim, header: Json, folder: Path, budget: Budget) -> None:
         self.claim, self.budget, self.provers = claim, budget, Provers(claim, budget)
-        self.notes, self.trusted = list[str](), list[str]()
-        self.statement = self._read(header, folder)
-        if misread := [k for k, each in enumerate(self.statement.languages) if not self._agrees(k, each)]:
-            for k in misread:
-                header["sources"]["languages"][k]["borrowed"] = True
-            self.statement = self._read(header, folder)
+        self.header, self.folder, self.notes, self.trusted = header, folder, list[str](), list[str]()
+        self.statement = self._read()
 
-    def _read(self, header: Json, folder: Path) -> Statement:
+    def _borrow(self, fit: Callable[[int, Operand], bool]) -> None:
+        """Leave each operand that is not `fit` to the provers' readers."""
+        if unfit := [k for k, x in enumerate(self.statement.languages) if not (isinstance(x, Borrowed) or fit(k, x))]:
+            for k in unfit:
+                self.header["sources"]["languages"][k]["borrowed"] = True
+            self.statement = self._read()
+
+    def _read(self) -> Statement:
         self.trusted.clear()
         try:
-            return read_statement(header, folder, lambda: self.provers, self.trusted)
+            return read_statement(self.header, self.folder, lambda: self.provers, self.trusted)
         except Rejected as rejection:
             raise Undecided(str(rejection)) from None
 
     def _agrees(self, k: int, own: Operand) -> bool:
         """Whether the small checker reads an operand as the provers do, as far as a sample shows."""
-        if isinstance(own, Borrowed):
-            return True
         theirs, random = self.provers.statement.languages[k], np.random.default_rng(0)
         lengths = range(self.claim.shortest, int(min(self.claim.longest, SAMPLED_LENGTHS)) + 1)
-        samples = [random.integers(self.claim.alphabet.size, size=(SAMPLED_WORDS, length)) for length in lengths]
         try:
+            if not own.is_model:
+                own.machine(self.claim.longest, self.budget.within(min(self.budget.remaining / 4, OWN_AUTOMATON)))
+            samples = [random.integers(self.claim.alphabet.size, size=(SAMPLED_WORDS, length)) for length in lengths]
             return all((own.labels(x, self.budget) == theirs.labels(x, self.budget)).all() for x in samples)
-        except (NoRule, LimitReached):
+        except (NoRule, LimitReached, OutOfTime):
+            self.budget.check()
             return False
 
     def parts(self, proof: Proof) -> list[Part]:
         found: list[Part] = []
+        # Lemmas need no automata, so they are tried before an operand is borrowed for lack of one.
+        for witness in proof.witnesses[-1:] if not self.trusted else ():
+            if witness.shortest <= 1 and (candidates := lemmas_of(self.claim, self.statement, witness)):
+                try:
+                    return [self._first(witness, candidates, self.budget.within(self.budget.remaining * SHARE))]
+                except Undecided as error:
+                    self.budget.check()
+                    self.notes.append(f"the small checker cannot confirm this proof: {error.cause}")
+        self._borrow(self._agrees)
         try:
             for witness in _needed(proof):
                 if witness.shortest > (found[-1].longest if found else 0) + 1:
@@ -122,48 +136,27 @@ class _Writer:
         return [part]
 
     def _part(self, witness: Witness) -> Part:
-        """The first form of the witness that passes its check."""
-        longest, obstacles = min(witness.longest, self.claim.longest), dict[str, Undecided]()  # the last of each kind
-        for kind, data in self._forms(witness, longest):
+        return self._first(witness, [*candidates_of(self.claim, self.statement, witness)], self.budget)
+
+    def _first(self, witness: Witness, candidates: list[Candidate], budget: Budget) -> Part:
+        """The first that passes its check. The small checker leaves time for a later check that trusts more."""
+        obstacles, longest = dict[str, Undecided](), min(witness.longest, self.claim.longest)  # the last of each kind
+        reserves = any(KINDS[kind].trusts and kind not in UNCHECKED for kind, _ in candidates)
+        early = budget.within(budget.remaining * SHARE) if reserves else budget
+        for kind, build in candidates:
+            turn = budget if KINDS[kind].trusts else early
             try:
-                plain = json.loads(json.dumps(dict(data()), default=lambda array: array.tolist()))
+                plain = json.loads(json.dumps(dict(build(turn)), default=lambda array: array.tolist()))
                 part = Part(kind, plain, max(1, witness.shortest), longest)
-                if kind not in ("runs", "projection"):  # these hold nothing that could be wrong, and take long
-                    check_part(self.statement, part, lambda: self.provers, self.budget)
-            except (OutOfTime, StartAgain):
+                if kind not in UNCHECKED:
+                    check_part(self.statement, part, lambda: self.provers, turn)
+            except StartAgain:
                 raise
             except (Rejected, Undecided) as error:
+                budget.check()
                 obstacles[kind] = error if isinstance(error, Undecided) else Undecided(f"its check fails: {error}")
                 continue
             if KINDS[kind].trusts and (small := [x for tried, x in obstacles.items() if not KINDS[tried].trusts]):
                 self.notes.append(f"the small checker cannot confirm this proof: {small[0].cause}")
             return part
         raise next(iter(obstacles.values()))
-
-    def _forms(self, witness: Witness, longest: float) -> Iterator[tuple[str, Callable[[], Mapping[str, Any]]]]:
-        """The kinds of part that a witness can become, the one that trusts least first."""
-        if witness.kind == "bounds" and all("covers" in each for each in witness.data["models"]):
-            yield "boxes", lambda: witness.data
-        if witness.kind != "states":
-            yield witness.kind, lambda: witness.data
-            return
-        if "context" in witness.data:
-            yield "states", partial(self._states, partial(graphs.states, self.claim, witness.data, None))
-            yield "projection", lambda: {"engine": witness.data["engine"]}
-            return
-        if any(is_model(each) and "Scan" in each.runner.contents.operators for each in self.claim.languages):
-            yield "scans", dict
-        bounds, languages = list(graphs.bounds(longest)), self.statement.languages
-        builders = [partial(graphs.states, self.claim, {}, bound) for bound in bounds]
-        states = [("states", partial(self._states, x)) for x in [partial(graphs.automata, self.claim), *builders]]
-        machines = [("machines", partial(graphs.machines, self.claim, bound, self.budget)) for bound in bounds]
-        # With no model to check, a search of the provers' own automata would only repeat the proof.
-        repeats = any(isinstance(each, Borrowed) for each in languages) and not any(x.is_model for x in languages)
-        yield from machines + states if repeats else states + machines
-
-    def _states(self, build: Callable[[Budget], Json]) -> Json:
-        for model in (each for each in self.statement.languages if each.is_model):
-            from starfree.verify.checker.lift import lift  # which loads onnx
-
-            lift(model, self.budget)  # a missing rule shows here, before any graph is built
-        return build(self.budget)

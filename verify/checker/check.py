@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from starfree.base.budget import Budget
-from starfree.base.errors import InputError
+from starfree.base.errors import InputError, LimitReached
 from starfree.verify.checker.errors import NoRule, Rejected
 from starfree.verify.checker.format import REMEDY, Json, Part, bound, checksum, file_hash, fits, parts_of
 from starfree.verify.checker.kinds import KINDS, READING, trusted_by
-from starfree.verify.checker.specifications import Specification, read_specification
+from starfree.verify.checker.specifications.read import Specification, read_specification
 from starfree.verify.checker.statement import WORDING, Operand, Statement, levels
 
 
@@ -71,31 +71,33 @@ def check_part(claim: Statement, part: Part, provers: Callable[[], Fallback], bu
 def read_statement(certificate: Json, folder: Path, provers: Callable[[], Fallback], trusted: list[str]) -> Statement:
     """Read the claim from its sources. What had to be read by the provers' code is added to `trusted`."""
     stated, sources = certificate["claim"], certificate["sources"]
-    if stated["propositional"] or "tags" in sources or not fits(sources.get("languages"), [dict]):
+    if "tags" in sources or not fits(sources.get("languages"), [dict]):
         trusted.append(READING)
         return provers().statement
     kind, symbols, languages = stated["kind"], stated["symbols"], []
+    propositional = stated["propositional"]
     if kind not in WORDING or len(sources["languages"]) != 1 + (kind != "empty") + stated["restricted"]:
         raise Rejected("its sources do not fit the claim that it states")
     if not symbols or len(set(symbols)) < len(symbols) or bound(stated["longest"]) < 0:
         raise Rejected("it does not state a set of words")
     for k, entry in enumerate(sources["languages"]):
         try:
-            languages.append(_operand(entry, folder, symbols, sources.get("dialect")))
+            languages.append(_operand(entry, folder, symbols, sources.get("dialect"), propositional))
         except NoRule:
             languages.append(language := provers().statement.languages[k])
             trusted.append(f"starfree's {'way of running' if language.is_model else 'automaton of'} {language.name}")
     if stated["shortest"] != int(not all(each.judges_empty for each in languages)):
         raise Rejected("the claim that it states is not the one that its sources give")
-    return Statement(kind, languages, stated["restricted"], symbols, stated["shortest"], bound(stated["longest"]))
+    lengths = stated["shortest"], bound(stated["longest"])
+    return Statement(kind, languages, stated["restricted"], symbols, *lengths, propositional=propositional)
 
 
-def _operand(entry: Json, folder: Path, symbols: list[str], dialect: Any) -> Operand:
+def _operand(entry: Json, folder: Path, symbols: list[str], dialect: Any, propositional: bool) -> Operand:
     if entry.get("borrowed") or not (fits(entry, {"file": str}) or fits(entry, {"text": str})):
         raise NoRule("the certificate leaves this operand to starfree's readers")
     source = folder / entry["file"] if type(entry.get("file")) is str else entry["text"]
-    if not fits(entry, {"file": str, "description": str}):
-        return read_specification(source, symbols, dialect)
+    if propositional or not fits(entry, {"file": str, "description": str}):
+        return read_specification(source, symbols, dialect, propositional)
     from starfree.verify.checker.model import ModelFile  # which loads onnx
 
     return ModelFile(source, entry["description"], symbols)
@@ -105,6 +107,9 @@ def is_vacuous(claim: Statement, budget: Budget) -> bool:
     """Whether the claim is about no word, as far as a restriction by a specification shows."""
     if claim.longest < claim.shortest or not (claim.restricted and isinstance(claim.languages[-1], Specification)):
         return claim.longest < claim.shortest
-    on = claim.languages[-1].machine(budget)
+    try:
+        on = claim.languages[-1].machine(claim.longest, budget)
+    except (NoRule, LimitReached):
+        return False
     found = any((on.labels[states] == 1).any() for _, states in levels([on], claim.longest, budget))
     return not (found or (claim.shortest == 0 and on.labels[0] == 1))

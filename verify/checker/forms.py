@@ -63,6 +63,12 @@ class Form:
     def take(self, rows: Array) -> Form:
         return Form(*(x[rows % len(x)] for x in (self.low, self.high, self.centre, self.rest, self.slopes)))
 
+    def entries(self, which: Array) -> Form:
+        return Form(*(x[..., which] for x in (self.low, self.high, self.centre, self.rest, self.slopes)))
+
+    def widened(self, error: Floats) -> Form:
+        return Form(self.low - error, self.high + error, self.centre, self.rest + error, self.slopes)
+
     def within(self, low: Floats | float, high: Floats | float) -> Form:
         return Form(np.maximum(self.low, low), np.minimum(self.high, high), self.centre, self.rest, self.slopes)
 
@@ -84,6 +90,17 @@ def between(low: Floats, high: Floats) -> Form:
     return Form(low, high, (low + high) / 2, rest, np.zeros((1, 0, low.shape[1])))
 
 
+def joined(parts: Sequence[Form]) -> Form:
+    """The entries of several forms, side by side."""
+    rows, symbols = max(len(x.centre) for x in parts), max(x.slopes.shape[1] for x in parts)
+    padded = [
+        (x.low, x.high, x.centre, x.rest, np.pad(x.slopes, ((0, 0), (0, symbols - x.slopes.shape[1]), (0, 0))))
+        for x in parts
+    ]
+    columns = ([np.broadcast_to(x, (rows, *x.shape[1:])) for x in each] for each in zip(*padded, strict=True))
+    return Form(*(np.concatenate(each, -1) for each in columns))
+
+
 def linear(x: Form, weights: Floats, bias: Floats | float, roundings: int) -> Form:
     """Enclose `x @ weights + bias`."""
     scale, middle = np.abs(weights), (x.low + x.high) / 2 @ weights + bias
@@ -97,7 +114,7 @@ def linear(x: Form, weights: Floats, bias: Floats | float, roundings: int) -> Fo
     ).tightened()
 
 
-def _near(terms: Sequence[tuple[Floats, Form]], offset: Floats, error: Floats, low: Floats, high: Floats) -> Form:
+def near(terms: Sequence[tuple[Floats, Form]], offset: Floats, error: Floats, low: Floats, high: Floats) -> Form:
     """Enclose a value between `low` and `high` that is within `error` of a weighted sum of forms and `offset`."""
     centre = sum((factor * x.centre for factor, x in terms), offset)
     rest = sum((np.abs(factor) * x.slack for factor, x in terms), error * (1 + OWN) + OWN * np.abs(offset) + TINY)
@@ -107,13 +124,13 @@ def _near(terms: Sequence[tuple[Floats, Form]], offset: Floats, error: Floats, l
     return Form(low, high, centre, rest, slopes)
 
 
-def _rounded(low: Floats, high: Floats, roundings: int) -> tuple[Floats, Floats]:
+def rounded(low: Floats, high: Floats, roundings: int) -> tuple[Floats, Floats]:
     return low - roundings * UNIT * np.abs(low) - TINY, high + roundings * UNIT * np.abs(high) + TINY
 
 
 def add(x: Form, y: Form) -> Form:
     one, error = np.ones((1, 1)), UNIT * (x.size + y.size)
-    return _near([(one, x), (one, y)], 0 * one, error, *_rounded(x.low + y.low, x.high + y.high, 1))
+    return near([(one, x), (one, y)], 0 * one, error, *rounded(x.low + y.low, x.high + y.high, 1))
 
 
 def times(x: Form, y: Form, roundings: int = 1) -> Form:
@@ -121,7 +138,7 @@ def times(x: Form, y: Form, roundings: int = 1) -> Form:
     a, b = (x.low + x.high) / 2, (y.low + y.high) / 2
     corners = np.array([p * q for p in (x.low, x.high) for q in (y.low, y.high)])
     error = (x.high - a) * (y.high - b) + roundings * UNIT * x.size * y.size
-    return _near([(b, x), (a, y)], -a * b, error, *_rounded(corners.min(0), corners.max(0), roundings))
+    return near([(b, x), (a, y)], -a * b, error, *rounded(corners.min(0), corners.max(0), roundings))
 
 
 def mix(gate: Form, off: Form, on: Form) -> Form:
@@ -134,7 +151,7 @@ def mix(gate: Form, off: Form, on: Form) -> Form:
     low = np.min([(1 - z) * y + z * on.low for z, y in pairs], 0) - rounding - TINY
     high = np.max([(1 - z) * y + z * on.high for z, y in pairs], 0) + rounding + TINY
     error = (gate.high - a) * (on.high - off.low - b) + rounding
-    return _near([(1 - a, off), (a, on), (b, gate)], -a * b, error, low, high)
+    return near([(1 - a, off), (a, on), (b, gate)], -a * b, error, low, high)
 
 
 def _curve(x: Form, stretch: float, shift: float, most: Floats | float) -> Form:
@@ -146,7 +163,7 @@ def _curve(x: Form, stretch: float, shift: float, most: Floats | float) -> Form:
     gaps = stretch * (np.tanh(places) - slope * places)
     ends = stretch * np.tanh(low) + shift - CURVE, np.minimum(stretch * np.tanh(high) + shift + CURVE, most)
     offset, error = (gaps.max(0) + gaps.min(0)) / 2 + shift, (gaps.max(0) - gaps.min(0)) / 2 + CURVE
-    return _near([(stretch**2 * slope, x)], offset, error, *ends)
+    return near([(stretch**2 * slope, x)], offset, error, *ends)
 
 
 def tanh(x: Form) -> Form:
@@ -163,4 +180,4 @@ def relu(x: Form) -> Form:
     low, high = np.maximum(x.low, 0), np.maximum(x.high, 0)
     slope = np.clip((high - low) / np.maximum(x.high - x.low, TINY), x.low >= 0, 1)
     gap = np.maximum(low - slope * x.low, high - slope * x.high) / 2  # the function is convex, and not below the line
-    return _near([(slope, x)], gap, gap + OWN * x.size, low, high)
+    return near([(slope, x)], gap, gap + OWN * x.size, low, high)

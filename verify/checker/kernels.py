@@ -110,8 +110,10 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def outwards(low: Array, high: Array) -> Box:
-    """Round bounds to float32, with a step to spare for the rounding of the float64 in which they were computed."""
-    return Box(np.nextafter(low.astype(np.float32), -np.inf), np.nextafter(high.astype(np.float32), np.inf))
+    """Round bounds to float32, with a step to spare for the float64 in which they were computed. Equal ones stay."""
+    below, above = low.astype(np.float32), high.astype(np.float32)
+    same = (below == high) & (above == low)
+    return Box(np.where(same, below, np.nextafter(below, -np.inf)), np.where(same, above, np.nextafter(above, np.inf)))
 
 
 def _ball(box: Box) -> tuple[Array, Array]:
@@ -123,7 +125,7 @@ def _ball(box: Box) -> tuple[Array, Array]:
 
 
 def _product(node: Kernel, left: Box, right: Box, bias: Box | None = None) -> tuple[Array, Array]:
-    """A sum of k terms, in any order, is off by less than k ulp of the sum of their sizes."""
+    """A sum of k terms, in any order, is off by less than k ulp of the sum of their sizes. Small integers are exact."""
     given = node.attributes
     (a, ra), (b, rb) = (
         _ball(x.map(np.transpose) if given.get(f"trans{k}") else x) for k, x in (("A", left), ("B", right))
@@ -133,7 +135,17 @@ def _product(node: Kernel, left: Box, right: Box, bias: Box | None = None) -> tu
         raise NoRule("the small checker cannot bound a Gemm that scales")
     size = (np.abs(a) + ra) @ (np.abs(b) + rb) + np.abs(c) + rc
     radius = np.abs(a) @ rb + ra @ (np.abs(b) + rb) + rc + (a.shape[-1] + 2) * ULP * size + TINY
+    inexact = [1.0 * ((r > 0) | (x != np.rint(x))) for x, r in ((a, ra), (b, rb), (c, rc))]
+    doubts = inexact[0] @ (np.abs(b) + rb > 0) + (np.abs(a) + ra > 0) @ inexact[1] + inexact[2]
+    radius = np.where((doubts == 0) & (size <= 2**24), 0, radius)
     return (centre := a @ b + c) - radius, centre + radius
+
+
+def _wave(node: Kernel, box: Box) -> tuple[Array, Array]:
+    """Sine and cosine move no further than their argument does."""
+    x, r = _ball(box)
+    centre = np.sin(x) if node.op == "Sin" else np.cos(x)
+    return centre - r - 10 * ULP, centre + r + 10 * ULP
 
 
 def _sum(node: Kernel, box: Box, axes: Box | None = None) -> tuple[Array, Array]:
@@ -174,4 +186,6 @@ ENCLOSURES: dict[str, Callable[..., tuple[Array, Array]]] = {
     "ReduceMean": _sum,
     "ReduceSum": _sum,
     "LayerNormalization": _normalised,
+    "Sin": _wave,
+    "Cos": _wave,
 }

@@ -21,9 +21,14 @@ COUNTERS = "starfree's counter machines of C-RASP programs"
 
 KINDS = {
     "runs": Kind("checker.runs:check"),
-    "states": Kind("checker.states:check"),
-    "scans": Kind("checker.scans:check"),
-    "boxes": Kind("checker.boxes:check"),
+    "lemmas": Kind("checker.specifications.induction:check"),
+    "states": Kind("checker.hard.states:check"),
+    "scans": Kind("checker.recurrent.scans:check"),
+    "boxes": Kind("checker.recurrent.boxes:check"),
+    "trellis": Kind("checker.soft.trellis:check"),
+    "cones": Kind("checker.soft.cones:check"),
+    "configurations": Kind("checker.soft.configurations:check"),
+    "monoid": Kind("checker.hard.monoid:check"),
     "bounds": Kind("certificate.bounds:check", "the bounds engine's reading of graphs, and its rules for bounds"),
     "windows": Kind("certificate.equalities:check_windows", "the windows engine's way of running a graph on tables"),
     "averages": Kind("certificate.equalities:check_averages", "the averages engine's reading of a graph as a term"),
@@ -33,6 +38,7 @@ KINDS = {
     "registers": Kind("certificate.counters:check_registers", f"{COUNTERS}, and z3"),
     "machines": Kind("certificate.machines:check", PROGRAMS, on_programs=True),
     "invariant": Kind("certificate.invariant:check", f"{PROGRAMS}, and z3", on_programs=True),
+    "unrolled": Kind("certificate.invariant:check_unrolled", f"{PROGRAMS}, and z3", on_programs=True),
     "projection": Kind("certificate.projection:check", "the engine that found the proof, which it runs again"),
 }
 

@@ -44,11 +44,11 @@ def explore(
 ) -> Machine:
     """Number the states that words of 0 to `longest` letters reach. `successors` gives one for each letter.
 
-    A longer word gets its label or `ANY`. `longest` is at least 1.
+    A longer word gets its label or `ANY`.
     """
     numbers, waiting, rows = {start: 0}, [(start, 0)], list[list[int]]()
     for state, length in waiting:
-        if length >= longest:
+        if length >= max(longest, 1):
             break
         budget.check()
         rows.append([])

@@ -29,7 +29,7 @@ def check(claim: Statement, part: Part, budget: Budget) -> str:
 
 def _at_risk(claim: Statement, longest: float, budget: Budget) -> Machine:
     """The automaton of the words that some labels of the models would make counterexamples."""
-    machines = [unknown(len(claim.symbols)) if each.is_model else each.machine(budget) for each in claim.languages]
+    machines = [unknown(claim.letters) if each.is_model else each.machine(longest, budget) for each in claim.languages]
 
     def successors(state: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
         return zip(*(each.delta[at].tolist() for each, at in zip(machines, state, strict=True)), strict=True)

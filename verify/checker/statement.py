@@ -33,7 +33,8 @@ class Operand(ABC):
     def labels(self, words: Ints, budget: Budget) -> Ints:
         """The label of each row, or `ANY` where there is none."""
 
-    def machine(self, budget: Budget) -> Machine:
+    def machine(self, longest: float, budget: Budget) -> Machine:
+        """A machine that labels the words of up to `longest` letters."""
         raise NoRule(f"the certificate gives no machine for {self.name}")
 
 
@@ -51,6 +52,7 @@ class Statement:
     shortest: int
     longest: float
     wording: str = ""  # if that of its kind would not do
+    propositional: bool = False  # then a letter is a set of symbols, with bit k for symbol k
     assumptions: list[str] = field(default_factory=list)  # a check adds what it assumed of onnxruntime
 
     def __str__(self) -> str:
@@ -59,9 +61,13 @@ class Statement:
         text = self.wording or text + f", among the words of {self.languages[-1].name}" * self.restricted
         return text if self.longest == np.inf else f"{text}, up to {self.longest:,} letters"
 
-    def machines(self, models: Mapping[int, Machine], budget: Budget) -> list[Machine]:
+    @property
+    def letters(self) -> int:
+        return 1 << len(self.symbols) if self.propositional else len(self.symbols)
+
+    def machines(self, models: Mapping[int, Machine], longest: float, budget: Budget) -> list[Machine]:
         """A machine for each language: the one given for its place, or else its own."""
-        return [models[k] if k in models else each.machine(budget) for k, each in enumerate(self.languages)]
+        return [models[k] if k in models else each.machine(longest, budget) for k, each in enumerate(self.languages)]
 
     def require_repeatable(self) -> None:
         """Reject a check that rests on running each word once, if another run may give another label."""
@@ -79,7 +85,7 @@ class Statement:
 
     def confirm(self, models: Mapping[int, Machine], longest: float, budget: Budget) -> None:
         """Show that no word of 1 to `longest` letters is a counterexample, given proved machines for the models."""
-        machines = self.machines(models, budget)
+        machines = self.machines(models, longest, budget)
         for length, states in levels(machines, longest, budget):
             if self.violated([each.labels[at] for each, at in zip(machines, states.T, strict=True)]).any():
                 raise Rejected(f"it does not rule out a counterexample of length {length}")

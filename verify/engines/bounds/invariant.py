@@ -72,7 +72,7 @@ def by_length(cover: Cover, starts: Boxes, depth: int) -> Iterator[float]:
 
 
 def _stored(boxes: Boxes, age: int, cover: Cover) -> dict[str, Any]:
-    """Return boxes that were pushed into `cover`, with their cuts, as `checker.boxes` reads them."""
+    """Return boxes that were pushed into `cover`, with their cuts, as `checker.recurrent.boxes` reads them."""
     pieces = boxes = boxes.take(np.flatnonzero((boxes.low <= boxes.high).all(1)))
     names, cuts = [(box, 1) for box in range(len(boxes.state))], []
     for _ in range(BISECTIONS):

@@ -18,6 +18,7 @@ from starfree.verify.premises import Proof, Witness
 
 NAME = "smt"
 SECONDS = (1.0, 3.0, 9.0, 27.0)  # for one call of z3
+HEAD_START = 1.5  # seconds for the search for an invariant, if a certificate is wanted
 WIDEST = 1 << 16  # slack, each unit of which is a step of the search
 
 _Steps = Iterator[tuple[Finding, Witness]]
@@ -30,7 +31,9 @@ def decide(evidence: Evidence, budget: Budget) -> None:
         raise
     except Undecided as obstacle:
         raise Declined(obstacle.cause) from None
-    spent = dict.fromkeys((method(violation, budget) for method in (_clamping, _summing, _inducting)), 0.0)
+    # Of the three proofs, the small checker can confirm only an invariant.
+    late = HEAD_START * (evidence.claim.certify and evidence.claim.longest == math.inf)
+    spent = {_clamping(violation, budget): late, _summing(violation, budget): late, _inducting(violation, budget): 0.0}
     while spent and not evidence.settled and evidence.covered < violation.premises.horizon:
         budget.report(f"solving for counts: proved up to {evidence.covered:,.0f} letters")
         method, began, step = min(spent, key=spent.__getitem__), time.thread_time(), None

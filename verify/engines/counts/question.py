@@ -82,6 +82,12 @@ class Question:
         self._pulls: dict[int, Floats] = {}
         # The length that the sweep has proved, those that z3 has, and the cones and count vectors that z3 was given.
         self.witness: dict[str, Any] = {"sums": bool(sums), "listed": 0, "solved": [], "cones": [], "points": []}
+        if len(models) == 1 and not sums:
+            self.witness["model"] = {
+                "language": next(iter(models)),
+                "table": self.context.delta,
+                "allowed": ~self.breaks,
+            }
 
     def _product(self, machines: Sequence[Moore]) -> tuple[Array, Moore]:
         letters = np.arange(self.letters)

@@ -11,12 +11,14 @@ from starfree.verify.premises import Witness
 
 
 def witnesses_of(prover: Prover) -> tuple[Witness, ...]:
-    """An inductive invariant or, for a bounded claim, the frames. There is none if BMC got further than IC3."""
-    if prover.covered < 1 or prover.ic3.safe - prover.circuit.extra_steps < min(prover.covered, prover.longest):
+    """An inductive invariant or, for a bounded claim, the frames. If BMC got further, only the tables."""
+    if prover.covered < 1:
         return ()
     circuit, frames = prover.circuit, prover.ic3.frames
+    unrolled = prover.ic3.safe - circuit.extra_steps < min(prover.covered, prover.longest)
     until = {level: level for level in range(1, len(frames))} if prover.ic3.safe < math.inf else {len(frames) - 1: None}
     lemmas = [(sorted(cube, key=abs), bound) for level, bound in until.items() for cube in frames[level]]
+    lemmas = [] if unrolled else lemmas
     used = sorted({abs(literal) for cube, _ in lemmas for literal in cube})
     opposite = {sign * latch: -sign * number for number, latch in enumerate(used, 1) for sign in (1, -1)}
     data = {
@@ -26,7 +28,7 @@ def witnesses_of(prover: Prover) -> tuple[Witness, ...]:
         "latches": [circuit.memory.names[prover.cnf.original[latch]] for latch in used],
         "invariant": [{"clause": [opposite[x] for x in cube], "until": bound} for cube, bound in lemmas],
     }
-    return (Witness("invariant", data),)
+    return (Witness("unrolled" if unrolled else "invariant", data),)
 
 
 def _tables(circuit: Circuit) -> list[dict[str, Any]]:

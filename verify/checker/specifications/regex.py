@@ -72,7 +72,7 @@ class Regex:
                 raise NoRule(UNREAD)
             inner = inner * least + ((("*", inner),) if counts[2] == "" else (("|", (), inner),) * (most - least))
 
-    def machine(self, budget: Budget) -> Machine:
+    def machine(self, longest: float, budget: Budget) -> Machine:
         """A state is a set of expressions, one of which the rest of the word must match."""
 
         @functools.cache
@@ -92,7 +92,9 @@ class Regex:
             found = [move for each in state for move in moves(each)]
             return [frozenset(rest for letters, rest in found if k in letters) for k in range(len(self.symbols))]
 
-        return explore(frozenset([self.root]), successors, lambda state: int(any(map(_nullable, state))), budget)
+        return explore(
+            frozenset([self.root]), successors, lambda state: int(any(map(_nullable, state))), budget, longest
+        )
 
 
 def _nullable(expression: Expression) -> bool:

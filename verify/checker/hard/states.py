@@ -6,6 +6,7 @@ leaves one label on a path's end, every word that the path spells has that label
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -15,17 +16,27 @@ import numpy as np
 from starfree.base import limits
 from starfree.base.arrays import Array, Ints, Numbering, distinct_rows
 from starfree.base.budget import Budget
-from starfree.verify.checker.attention import END, START, Head, fetch, pick
-from starfree.verify.checker.errors import NoRule, Rejected
+from starfree.verify.checker.errors import NoRule, Rejected, require
 from starfree.verify.checker.format import GRAPH, Json, Part, integers
+from starfree.verify.checker.hard.attention import END, START, Head, fetch
 from starfree.verify.checker.kernels import Box, moved
-from starfree.verify.checker.lift import lift
 from starfree.verify.checker.machine import ANY, Machine, check_size, explore
-from starfree.verify.checker.model import ModelFile
 from starfree.verify.checker.statement import Operand, Statement
-from starfree.verify.checker.terms import AFTER_FIRST, BEFORE_LAST, TOKEN, Rows, Term, needed_above
+from starfree.verify.checker.transformers.lift import Network, lift
+from starfree.verify.checker.transformers.terms import (
+    AFTER_FIRST,
+    BEFORE_LAST,
+    INDEX,
+    TOKEN,
+    Rows,
+    Term,
+    column,
+    needed_above,
+    pick,
+)
 
 BATCH = 2048  # positions that are evaluated at once
+MOST_INDICES = 1100  # that are told apart
 SAMPLES, SAMPLED_LENGTH = 16, 9
 ELEMENTARY = "rounding noise is bounded through every layer, taking elementary functions to be within 4 ulp"
 
@@ -52,18 +63,34 @@ def check(claim: Statement, part: Part, budget: Budget) -> str:
     return computed * bool(found) + "the product of the automata searched"
 
 
-def _edges(graph: Json, model: ModelFile) -> Ints:
-    """The edges, with copies that leave `START` in place of an initial state or enter `END` in place of a final one."""
-    edges = integers(graph["edges"], 1 << 31, "a graph").reshape(-1, 3) + np.array([2, 0, 2])
-    if not np.isin(edges[:, 1], [*model.tokens, *model.prefix, *model.suffix]).all():
+def _edges(graph: Json, network: Network, longest: float, budget: Budget) -> tuple[Ints, Ints]:
+    """The edges, with copies that leave `START` in place of an initial state or enter `END` in place of a final one.
+
+    Also return the index of each, up to the network's period. A state is split for each index at which it is reached.
+    """
+    model, period = network.model, network.period
+    edges, initial, final = (integers(graph[key], 1 << 31, "a graph") for key in ("edges", "initial", "final"))
+    if not np.isin((edges := edges.reshape(-1, 3))[:, 1], [*model.tokens, *model.prefix, *model.suffix]).all():
         raise Rejected("a graph has a token that the model is never fed")
-    for column, key, state in ((0, "initial", START), (2, "final", END)):
-        copies = edges[np.isin(edges[:, column] - 2, integers(graph[key], 1 << 31, "a graph"))]
-        if not len(copies):
+    require((size := period or longest + model.frame + 1) <= MOST_INDICES, f"{model.name} counts too many positions")
+    size, reached, rows = int(size), set[tuple[int, int]](), [np.zeros((0, 4), np.int64)]
+    here = set(initial.tolist())
+    for index in itertools.cycle(range(size)) if period else range(size - 1):
+        if not (here := {state for state in here if (state, index) not in reached}):
+            break
+        budget.check()
+        reached |= {(state, index) for state in here}
+        source, token, target = edges[np.isin(edges[:, 0], list(here))].T
+        rows.append(np.c_[2 + source * size + index, token, 2 + target * size + (index + 1) % size, 0 * token + index])
+        check_size(sum(map(len, rows)))
+        here = set(target.tolist())
+    found = np.concatenate(rows)
+    for side, state, ends, unit in ((0, START, initial * size, 1), (2, END, final, size)):
+        if not len(copies := found[np.isin((found[:, side] - 2) // unit, ends)]):
             raise Rejected("a graph has no path")
-        copies[:, column] = state
-        edges = np.concatenate([edges, copies])
-    return np.asarray(edges)
+        copies[:, side] = state
+        found = np.concatenate([found, copies])
+    return found[:, :3], found[:, 3]
 
 
 def _as_bytes(boxes: Sequence[Box]) -> Array:
@@ -95,6 +122,7 @@ def _heads(fetched: list[Term], table: dict[Term, Box], widths: list[float]) -> 
     """The heads that fill these terms, in the order of the graph."""
     selections, heads = {term.selection.number: term.selection for term in fetched if term.selection}, list[Head]()
     for _, selection in sorted(selections.items()):
+        require(selection.weights == "one", "its attention averages")
         terms = [term for term in fetched if term.selection is selection]
         sources = moved(lambda *parts: np.hstack(parts), *(table[term.operands[0][0]] for term in terms))
         owners = np.concatenate([term.heads for term in terms])
@@ -120,16 +148,14 @@ def _assembled(heads: list[Head], picked: Ints) -> dict[Term, Box]:
 class Labelled:
     """A model's `machine`, from the labels that its words can have on each edge of a graph."""
 
-    def __init__(self, model: Operand, graph: Json, longest: float, budget: Budget) -> None:
-        self.output = lift(model, budget)
-        assert isinstance(model, ModelFile)
-        self.model, self.budget, self.edges = model, budget, _edges(graph, model)
-        self.classes, self.bounded = 0, False
+    def __init__(self, operand: Operand, graph: Json, longest: float, budget: Budget) -> None:
+        model, self.output, _ = network = lift(operand, longest, budget)
+        self.model, self.budget, self.classes, self.bounded = model, budget, 0, False
+        self.edges, index = _edges(graph, network, longest, budget)
         source, token, target = self.edges.T
-        end = {"first": 0}.get(model.about.get("position", ""), -1) if self.output.end is None else self.output.end
-        self.read = target == END if end else source == START
-        leaves = {TOKEN: token, AFTER_FIRST: 1 * (source != START), BEFORE_LAST: -1 * (target != END)}
-        rows = Rows({leaf: Box.of(x.astype(np.int64)[:, None]) for leaf, x in leaves.items()}, len(token))
+        self.read = target == END if network.end else source == START
+        leaves = {TOKEN: token, AFTER_FIRST: source != START, BEFORE_LAST: -1 * (target != END), INDEX: index}
+        rows = Rows({leaf: column(x) for leaf, x in leaves.items()}, len(token))
         batches: Iterator[Batch] = iter([(np.arange(len(token)), np.arange(len(token)), rows)])
         for depth in range(self.output.depth):
             batches = self._layer(depth, batches, graph["widths"][depth] if depth < len(graph["widths"]) else [])

@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from starfree.base.arrays import Array
+from starfree.base.arrays import Array, Ints
 from starfree.verify.checker.errors import NoRule
 from starfree.verify.checker.kernels import Box
 
-Kind = Literal["value", "token", "position", "choice", "mirrored", "one-hot"]
+Kind = Literal["value", "token", "position", "choice", "mirrored", "weights"]
 
 
 class Selection(NamedTuple):
-    """Hard attention: each query takes the key with the highest score. Each entry of a pair's scores is a head."""
+    """Attention: each query weighs the keys by their scores. Each entry of a pair's scores is a head.
+
+    The `weights` go to the one key with the highest score, to all that tie for it, by softmax, or to all in a mean.
+    """
 
     number: int  # of the node
     scores: Term
     key: int  # which of the scores' two position axes runs over the keys
-    rightmost: bool  # wins a tie
+    rightmost: bool = False  # wins a tie
+    weights: Literal["one", "ties", "softmax", "mean"] = "one"
 
 
 @dataclass(eq=False)
 class Term:
     """A tensor whose `axes` have an entry for each position. What it holds depends only on its operands there.
 
-    Only a value and a token can be computed with. A position can be compared: it is evaluated as the `place` of its
-    rows. The other kinds name the key that `selection` picks, as an index, an index from the right, or a one-hot row.
+    Only a value and a token can be computed with. A position can be compared with another, and is evaluated as the
+    `place` of its rows. The other kinds give the keys of `selection`: as an index, an index from the right, or a row.
     Their `example` holds the numbers of the heads, and they are never evaluated.
     """
 
@@ -38,11 +42,13 @@ class Term:
     axes: tuple[int, ...]
     compute: Callable[..., Box] | None = None  # from the operands. Without it, the term is given by the rows
     operands: Sequence[tuple[Term, tuple[int, ...]]] = ()  # each with the `axes` of this term that its own become
-    op: str = ""
+    op: str = ""  # or nothing, if it only copies entries
+    attributes: Mapping[str, Any] = field(default_factory=dict)
     kind: Kind = "value"
     depth: int = 0  # layers of attention below
     end: int | None = None  # 0 or -1 if it is taken at that position only. Its axis then has size 1 in the file
     selection: Selection | None = None
+    of_word: bool = False  # whether it depends on any token
     heads: Array = field(default_factory=lambda: np.zeros(0))  # if it is fetched from its operand: by which, per entry
 
     @property
@@ -51,11 +57,12 @@ class Term:
 
 
 def _leaf(kind: Kind = "value") -> Term:
-    return Term(np.zeros(1, np.int64), (0,), kind=kind)
+    return Term(np.zeros(1, np.int64), (0,), kind=kind, of_word=kind == "token")
 
 
 # AFTER_FIRST is 0 at the first position and else 1. BEFORE_LAST is 0 at the last position and else -1.
-TOKEN, POSITION, AFTER_FIRST, BEFORE_LAST = _leaf("token"), _leaf("position"), _leaf(), _leaf()
+# INDEX is the position as a number, from 0.
+TOKEN, POSITION, AFTER_FIRST, BEFORE_LAST, INDEX = _leaf("token"), _leaf("position"), _leaf(), _leaf(), _leaf()
 
 
 class Rows:
@@ -64,7 +71,7 @@ class Rows:
     def __init__(self, given: Mapping[Term, Box], count: int, place: int = 0) -> None:
         self.count, self.size = count, max(count, 2)  # onnxruntime takes another routine for a single row
         self.known = {term: box.map(partial(self._shaped, term)) for term, box in given.items()}
-        self.known[POSITION] = Box.of(np.array([place], np.int64))
+        self.known.setdefault(POSITION, Box.of(np.array([place], np.int64)))
 
     def _shaped(self, term: Term, rows: Array) -> Array:
         cell = np.delete(term.example.shape, term.axes)
@@ -75,6 +82,29 @@ class Rows:
         """The value of a term with one position axis, as a row for each position."""
         found = _in_full(evaluate(term, (self,), {}), term, (self,))
         return found.map(lambda x: np.moveaxis(x, term.axes[0], 0).reshape(self.size, -1)[: self.count])
+
+
+def column(numbers: Array) -> Box:
+    """The rows of a leaf."""
+    return Box.of(np.asarray(numbers, np.int64)[:, None])
+
+
+def placed(index: Ints) -> dict[Term, Box]:
+    """The leaves that are known at these positions of a word of any length."""
+    return {POSITION: column(index), INDEX: column(index), AFTER_FIRST: column(index > 0)}
+
+
+def pick(table: Mapping[Term, Box], rows: Array) -> dict[Term, Box]:
+    return {term: box.map(lambda x: x[rows]) for term, box in table.items()}
+
+
+def pair_scores(selection: Selection, queries: Rows, keys: Rows) -> Box:
+    """By head, query and key. A mask can leave one key to stand for all."""
+    scores, order = selection.scores, 1 if selection.key else -1
+    found = evaluate(scores, (queries, keys)[::order], {})
+    found = found.map(lambda x: np.moveaxis(x, scores.axes[::order], (-2, -1)))
+    found = found.map(lambda x: x.reshape(scores.example.size, *x.shape[-2:])[:, :, : keys.count])
+    return found.map(lambda x: np.broadcast_to(x, (len(x), queries.size, x.shape[2]))[:, : queries.count])
 
 
 def _in_full(box: Box, term: Term, sides: Sequence[Rows]) -> Box:
@@ -97,7 +127,8 @@ def evaluate(term: Term, sides: tuple[Rows, ...], pairs: dict[object, Box]) -> B
         box = evaluate(inner, own, pairs) if own else Box.of(inner.example)
         return _in_full(box, inner, own) if own and term.op in ("MatMul", "Gemm", "Concat") else box
 
-    assert term.compute is not None
+    if term.compute is None:
+        raise NoRule("its attention depends on more than this kind of proof follows")
     if term.op == "Where" and len(sides) == 2 and (mask := operand(0)).exact and mask.low.size == 1:
         cell = term.example  # the other branch is never read
         found = operand(1 if mask.low.item() else 2).map(lambda x: np.broadcast_arrays(x, cell)[0])
@@ -114,16 +145,23 @@ def evaluate(term: Term, sides: tuple[Rows, ...], pairs: dict[object, Box]) -> B
     return found
 
 
+def below(roots: Iterable[Term], stop: Callable[[Term], object] = lambda _: False) -> list[Term]:
+    """These terms and all that they are computed from, short of the operands of those at which it is to `stop`."""
+    seen = dict.fromkeys(roots)
+    for term in (waiting := list(seen)):
+        inputs = [inner for inner, _ in term.operands] + ([term.selection.scores] if term.selection else [])
+        for inner in () if stop(term) else inputs:
+            if inner not in seen:
+                seen[inner] = None
+                waiting.append(inner)
+    return waiting
+
+
 def needed_above(output: Term, depth: int) -> tuple[list[Term], list[Term]]:
     """The terms through which later layers read a position after this layer, and those that the next one fetches."""
-    live, fetched, seen = list[Term](), list[Term](), {output}
-    for term in (waiting := [output]):
-        if len(term.axes) == 1 and term.depth <= depth and term.kind != "position":
-            live.append(term)
-            continue
-        fetched += [term] * (term.fetched and term.depth == depth + 1)
-        for below in [inner for inner, _ in term.operands] + ([term.selection.scores] if term.selection else []):
-            if below not in seen:
-                seen.add(below)
-                waiting.append(below)
-    return live, fetched
+
+    def is_live(term: Term) -> bool:
+        return len(term.axes) == 1 and term.depth <= depth and term.kind != "position"
+
+    terms = below([output], is_live)
+    return [*filter(is_live, terms)], [term for term in terms if term.fetched and term.depth == depth + 1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,11 @@ import onnx
 
 from starfree.base.arrays import Floats, Ints
 from starfree.verify.checker import forms
-from starfree.verify.checker.cells import ACTIVATIONS, Carry, Cell
 from starfree.verify.checker.errors import require
 from starfree.verify.checker.forms import Form
 from starfree.verify.checker.model import ModelFile
-from starfree.verify.checker.wires import N, Varying, Wiring
+from starfree.verify.checker.recurrent.cells import ACTIVATIONS, Carry, Cell
+from starfree.verify.checker.recurrent.wires import N, Varying, Wiring
 
 
 class Recurrence(Wiring[Form]):
@@ -65,11 +65,8 @@ class Recurrence(Wiring[Form]):
         wire, width = self._add(cell, x), r.shape[2]
         return [Varying((N, 1, 1, width), wire), Varying((1, 1, width), wire)]  # an LSTM's last cell stays unknown
 
-    def _picking(self, source: Ints, starts: Ints) -> Callable[..., Form]:
-        picks = [1.0 * (np.arange(a, b)[:, None] == source) for a, b in zip(starts, starts[1:], strict=False)]
-        return lambda *parts: reduce(
-            forms.add, (forms.linear(x, pick, 0.0, 0) for x, pick in zip(parts, picks, strict=True))
-        )
+    def _picking(self, source: Ints) -> Callable[..., Form]:
+        return lambda *parts: forms.joined(parts).entries(source)
 
 
 def _floats(constant: Any) -> Floats:

@@ -13,8 +13,8 @@ import numpy as np
 from starfree.base.arrays import Array
 from starfree.verify.checker.errors import require
 from starfree.verify.checker.kernels import moved
-from starfree.verify.checker.sizes import Dims, dims_of
-from starfree.verify.checker.terms import Term
+from starfree.verify.checker.transformers.sizes import Dims, dims_of
+from starfree.verify.checker.transformers.terms import Term
 
 ENDLESS = 1 << 62
 
@@ -34,7 +34,7 @@ def dims(term: Term) -> Dims:
 def copied(term: Term, move: Callable[[Array], Array], places: tuple[int, ...], more: tuple[int, ...] = ()) -> Term:
     """A term that only copies the entries of another, whose position axes go to `places`. It may gain `more`."""
     axes, plain = tuple(sorted({*places, *more})), None if term.fetched else term.selection
-    require(len(axes) <= (2 if term.end is None and plain is None else 1) and term.kind != "one-hot")
+    require(len(axes) <= (2 if term.end is None and plain is None else 1) and term.kind != "weights")
     found = replace(term, example=move(term.example), axes=axes, operands=[(term, places)], selection=plain)
     return replace(found, compute=partial(moved, move), op="")
 

@@ -11,12 +11,12 @@ import onnx
 from starfree.base.arrays import Array
 from starfree.verify.checker.errors import require
 from starfree.verify.checker.kernels import APPROXIMATE, ENCLOSURES, MONOTONE, Kernel, attributes_of, moved
-from starfree.verify.checker.layout import constant
 from starfree.verify.checker.model import ModelFile
-from starfree.verify.checker.terms import Kind, Term
+from starfree.verify.checker.transformers.layout import constant
+from starfree.verify.checker.transformers.terms import Kind, Term
 
 MOVES = ("Identity", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Split", "Gather", "Concat")
-ELEMENTWISE = f"{MONOTONE} {APPROXIMATE} Equal Gelu LeakyRelu HardSigmoid HardSwish".split()
+ELEMENTWISE = f"{MONOTONE} {APPROXIMATE} Equal Gelu LeakyRelu HardSigmoid HardSwish Mod".split()
 FROM_AXIS = ("LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax")  # mix no axis before their `axis`
 POSITIONWISE = (*MOVES, *ELEMENTWISE, *FROM_AXIS, *ENCLOSURES, "ArgMax")
 COMPARISONS: dict[str, Any] = {"Less": np.less, "LessOrEqual": np.less_equal, "Greater": np.greater, "Equal": np.equal}
@@ -30,19 +30,23 @@ class Positionwise:
     def __init__(self, model: ModelFile, stored: set[str]) -> None:
         self.model, self.stored = model, stored
         self.tokens = np.array([*model.tokens, *model.prefix, *model.suffix])
+        self.lookups: list[Term] = []  # by an index that is computed from positions alone, and may be out of range
 
     def _kind(self, op: str, given: dict[str, Any], args: list[Any]) -> Kind:
         """The kind of a position-wise node's result, if it can take these operands."""
         kinds = [x.kind for x in args if isinstance(x, Term)]
         if op == "Gather" and isinstance(args[1], Term):  # an embedding, whose index must never be out of range
+            if not any(x.of_word for x in args if isinstance(x, Term)):
+                require(set(kinds) == {"value"})
+                return "value"
             require(isinstance(args[0], np.ndarray) and kinds == ["token"], "its index is computed")
             rows = args[0].shape[given.get("axis", 0)]
             require(0 <= self.tokens.min() <= self.tokens.max() < rows, "a token is out of range")
             return "value"
-        several = op in ("Concat", "MatMul", "Gemm", *ELEMENTWISE) and not op.endswith(("Linear", "Clip", "Pow"))
+        several = op in ("Concat", "MatMul", "Gemm", *ELEMENTWISE) and not op.endswith(("Linear", "Clip", "Pow", "Mod"))
         require(several or (len(kinds) == 1 and isinstance(args[0], Term)), "a parameter depends on the word")
         if (op in MOVES and op != "Concat") or (op == "Cast" and given["to"] == onnx.TensorProto.INT64):
-            require(kinds[0] != "one-hot")
+            require(kinds[0] != "weights")
             return kinds[0]
         compared = op in COMPARISONS and kinds == ["position"] * 2
         require(compared or set(kinds) <= {"value", "token"}, "it computes with positions")
@@ -60,6 +64,7 @@ class Positionwise:
         types = [x.dtype for x in (*examples, example) if x is not None]
         require(all(each.kind in "iub" or each == np.float32 for each in types), "it is not float32")
         require(example.size and all(x.end == first.end for x in terms) and (op != "Div" or example.dtype.kind == "f"))
+        require(op != "Mod" or (example.dtype.kind == "i" and (args[1] > 0).all()), "it may divide by zero")
         require(op not in FROM_AXIS or max(first.axes) < given.get("axis", -1) % first.example.ndim)
         require(op != "Split" or given.get("axis", 0) % first.example.ndim not in first.axes)
         require(op != "Concat" or (len(terms) == len(args) and all(x.axes == first.axes for x in terms)))
@@ -78,7 +83,10 @@ class Positionwise:
         noisy = self._is_noisy(node, examples, example, axes if first.end is None else ())
         compute = partial(moved, run) if op in MOVES else partial(kernel.bounds, noisy)
         selection = None if kind in ("value", "token") else first.selection
-        return Term(example, axes, compute, operands, op, kind, max(x.depth for x in terms), first.end, selection)
+        depth, of_word = max(x.depth for x in terms), any(x.of_word for x in terms)
+        found = Term(example, axes, compute, operands, op, given, kind, depth, first.end, selection, of_word)
+        self.lookups += [found] * (op == "Gather" and isinstance(args[1], Term) and args[1].kind == "value")
+        return found
 
     def _is_noisy(self, node: onnx.NodeProto, args: list[Any], result: Array, axes: tuple[int, ...]) -> bool:
         """Whether onnxruntime may round the node by another routine in a word than among the checker's rows."""
@@ -91,4 +99,4 @@ class Positionwise:
         if op in ("ReduceMean", "ReduceSum"):
             along = args[1].tolist() if args[1:] and args[1] is not None else given.get("axes")
             return along not in ([-1], [args[0].ndim - 1]) or not (args[0].shape[-1] <= 4 or args[0].shape[-1] % 4 == 0)
-        return op == "Pow" and result.size == 1
+        return op in ("Sin", "Cos") or (op == "Pow" and result.size == 1)

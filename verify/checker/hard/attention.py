@@ -16,7 +16,7 @@ from starfree.base.arrays import Array, Ints, Numbering, distinct_rows, spread_o
 from starfree.base.budget import Budget
 from starfree.verify.checker.kernels import Box
 from starfree.verify.checker.machine import check_size
-from starfree.verify.checker.terms import Rows, Selection, Term, evaluate
+from starfree.verify.checker.transformers.terms import Rows, Selection, Term, pair_scores, pick
 
 START, END = 0, 1  # every path leaves the one and enters the other, and neither is passed through
 NONE, LOST = -1, -2  # in a register: no key so far, and a key that the next one beats
@@ -43,19 +43,6 @@ class Ranking(NamedTuple):
     right: Ints
 
 
-def pick(table: Mapping[Term, Box], classes: Ints) -> dict[Term, Box]:
-    return {term: box.map(lambda x: x[classes]) for term, box in table.items()}
-
-
-def _scores(selection: Selection, queries: Rows, keys: Rows) -> Box:
-    """By head, query and key. A mask can leave one key to stand for all."""
-    scores, order = selection.scores, 1 if selection.key else -1
-    found = evaluate(scores, (queries, keys)[::order], {})
-    found = found.map(lambda x: np.moveaxis(x, scores.axes[::order], (-2, -1)))
-    found = found.map(lambda x: x.reshape(scores.example.size, *x.shape[-2:])[:, :, : keys.count])
-    return found.map(lambda x: np.broadcast_to(x, (len(x), queries.size, x.shape[2]))[:, : queries.count])
-
-
 def _rankings(heads: Sequence[Head], table: Mapping[Term, Box], budget: Budget) -> tuple[Ints, list[Ranking]]:
     """Return the number of each class's ranking for each head, and the rankings. Number 0 takes the query's own key."""
     count, never = len(heads[0].value), np.full((2, 1), NONE)
@@ -65,7 +52,7 @@ def _rankings(heads: Sequence[Head], table: Mapping[Term, Box], budget: Budget) 
         budget.check()
         queries = Rows(pick(table, at := np.arange(start, min(start + step, count))), len(at))
         for selection, members in itertools.groupby(enumerate(heads), lambda pair: pair[1].selection):
-            own, left, right = (_scores(selection, queries, keys) for keys in (queries, *sides))
+            own, left, right = (pair_scores(selection, queries, keys) for keys in (queries, *sides))
             own = own.map(lambda x: np.broadcast_to(x, (*x.shape[:2], x.shape[1])).diagonal(0, 1, 2))
             # A key up to the floor loses to the query's own, whatever its score. On one side, so does a tie.
             floors = (own.low, np.nextafter(own.low, -np.inf))[:: 1 if selection.rightmost else -1]

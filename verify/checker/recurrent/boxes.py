@@ -18,9 +18,9 @@ from starfree.verify.checker import forms
 from starfree.verify.checker.errors import NoRule, Rejected
 from starfree.verify.checker.format import Json, Part, integers
 from starfree.verify.checker.forms import Form
-from starfree.verify.checker.goals import GOAL, Goal, confirm_goals
+from starfree.verify.checker.goals import GOAL, Goal, confirm_goals, possible_labels
 from starfree.verify.checker.model import ModelFile
-from starfree.verify.checker.recurrence import Recurrence
+from starfree.verify.checker.recurrent.recurrence import Recurrence
 from starfree.verify.checker.statement import Statement
 
 # A cut is (box, piece, entry, value). A whole box is its piece 1, and the halves of piece k are 2k and 2k + 1.
@@ -96,10 +96,7 @@ class _Images:
         self.prefix, self.suffix = np.split(np.arange(count, len(network.ids)), [len(model.prefix)])
         alike = np.hstack([self.goal.table.T, *(table[:count] for table in network.tables.values())])
         self.letters = np.unique(alike, axis=0, return_index=True)[1]
-        model.readout(np.zeros((1, network.classes), np.float32))  # which checks that it fits the scores
-        labels = 2 if {"threshold", "accept"} & model.about.keys() else network.classes
-        if self.goal.labels != labels:
-            raise Rejected("a goal does not have the labels of its model")
+        self.goal.require_labels(model, network.classes)
 
     def confirm(self) -> None:
         states, zero = self._sets(*[np.hstack(self.network.initial)] * 2), np.zeros(1, np.int64)
@@ -126,7 +123,9 @@ class _Images:
             after, scores = ended, _ = self.network.step(states, letter)
             for token in self.suffix:
                 ended, scores = self.network.step(ended, token)
-            if (self._possible(scores) & ~self.goal.allowed[reached := self.goal.table[at, letter]]).any():
+            if (
+                possible_labels(self.network.model, scores) & ~self.goal.allowed[reached := self.goal.table[at, letter]]
+            ).any():
                 raise Rejected("the bounds on a box allow a wrong label")
             self._follow_open(after, reached, age + 1, left - 1)
 
@@ -134,16 +133,3 @@ class _Images:
         low, high = np.hstack([x.low for x in states]), np.hstack([x.high for x in states])
         if len(rows := np.flatnonzero(self.boxes.open(low, high, at, age))):
             self._follow([x.take(rows) for x in states], at[rows], age[rows], left)
-
-    def _possible(self, scores: Form) -> Bools:
-        """By row and label, whether some scores in the set may have it."""
-        about, unit = self.network.model.about, np.eye(self.network.classes)
-        if "threshold" in about:
-            ends, threshold = forms.linear(scores, unit, 0.0, 0), float(np.float32(about["threshold"]))
-            return np.hstack([~(ends.low > threshold), ~(ends.high <= threshold)])
-        leads = [forms.linear(scores, unit - unit[:, [k]], 0.0, 0).low for k in range(len(unit))]  # over class k
-        wins = np.stack([~(lead > 0).any(1) for lead in leads], 1)
-        if "accept" not in about:
-            return wins
-        accepting = np.arange(len(unit)) == about["accept"]
-        return np.column_stack([wins[:, ~accepting].any(1), wins[:, accepting].any(1)])

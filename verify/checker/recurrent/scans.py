@@ -17,8 +17,8 @@ from starfree.verify.checker.format import Part
 from starfree.verify.checker.kernels import attributes_of
 from starfree.verify.checker.machine import ANY, Machine, explore
 from starfree.verify.checker.model import RANDOM, ModelFile, session
+from starfree.verify.checker.recurrent.wires import BY_ENTRY, MOVES, N, Varying, Wiring
 from starfree.verify.checker.statement import Statement
-from starfree.verify.checker.wires import BY_ENTRY, MOVES, N, Varying, Wiring
 
 ONNX = "", "ai.onnx"
 VIEWS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")  # whose result may be their operand's memory
@@ -137,7 +137,7 @@ class Scans(Wiring[Array]):
 
         return run
 
-    def _picking(self, source: Ints, starts: Ints) -> Callable[..., Array]:
+    def _picking(self, source: Ints) -> Callable[..., Array]:
         return lambda *parts: np.concatenate(parts)[source]
 
 

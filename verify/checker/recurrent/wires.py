@@ -104,8 +104,8 @@ class Wiring(ABC, Generic[Value]):
         """Read a node that does more than move entries."""
 
     @abstractmethod
-    def _picking(self, source: Ints, starts: Ints) -> Callable[..., Value]:
-        """A step that takes the entries `source` of its operands, which are laid end to end at `starts`."""
+    def _picking(self, source: Ints) -> Callable[..., Value]:
+        """A step that takes the entries `source` of its operands, which are laid end to end."""
 
     def _looked_up(self, node: onnx.NodeProto, args: list[Any], x: Varying) -> Varying:
         """Run a node that treats each position alike and alone on a sequence of all the tokens."""
@@ -156,7 +156,7 @@ class Wiring(ABC, Generic[Value]):
         (source,) = self._run(node, [*numbers, *args])
         if len(data) == 1 and source.ravel().tolist() == list(range(starts[1])):
             return Varying(source.shape, data[0].wire)
-        return Varying(source.shape, self._add(self._picking(source.ravel(), starts), *data))
+        return Varying(source.shape, self._add(self._picking(source.ravel()), *data))
 
     def _constant(self, node: onnx.NodeProto, args: list[Any], given: dict[str, Any]) -> list[Array]:
         if node.op_type == "Concat":  # sizes are kept in int64, even after a cast

@@ -1,0 +1,1 @@
+"""The parts for hard attention."""

@@ -1,0 +1,1 @@
+"""The specifications that the small checker reads, and proofs about them alone."""

@@ -1,0 +1,1 @@
+"""Read a transformer as tensors that mean the same at every length."""
