@@ -12,6 +12,7 @@ from starfree.base.budget import UNLIMITED, Budget
 from starfree.logic import program as p
 from starfree.logic.explicit.counts import count_on_words
 
+SCORED_PAIRS = 1 << 18  # of a query and a key, at once
 DENSE_PAIRS = 1 << 13  # up to this many query-key pairs, scoring all at once is faster than a loop over queries
 
 
@@ -89,6 +90,10 @@ def _evaluate(variable: p.Variable, args: list[Ints], letters: Array, propositio
 
 def _attend(head: p.Attention, budget: Budget, query: Ints, key: Ints, value: Ints, default: Ints) -> Ints:
     (queries, row), (keys, column) = distinct(query), distinct(key)
+    if len(query) > 1 and len(queries) * len(keys) > SCORED_PAIRS:  # most of which meet in no word
+        halves = zip(*(np.array_split(each, 2) for each in (query, key, value, default)), strict=True)
+        return np.concatenate([_attend(head, budget, *half) for half in halves])
+    budget.check()
     scores, (count, length) = head.scores(queries, keys), query.shape
     if count * length**2 <= DENSE_PAIRS:
         at = np.arange(length)[:: -1 if head.nearest else 1]  # the keys, the winner of a tie first

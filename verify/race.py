@@ -11,7 +11,7 @@ import queue
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -25,7 +25,7 @@ from starfree.verify.claim import Claim, Evidence
 from starfree.verify.copies import pickled, unpickled
 from starfree.verify.engines.table import Engine
 from starfree.verify.premises import Proof
-from starfree.verify.scheduler import GRACE, TURN, Task, memory, take_turns
+from starfree.verify.scheduler import GRACE, TURN, Load, Task, memory, take_turns
 
 MOST_SPENT = 3.0  # seconds. An engine starts afresh in a racer, so one that has had more stays here
 
@@ -38,12 +38,12 @@ class News(NamedTuple):
     refuter: str
     leads: tuple[Word, ...]
     notes: tuple[str, ...]
-    memory: int  # bytes by which the other processes have grown, as the receiver sees it
+    load: Load  # of the other processes, as the receiver sees it
 
     @classmethod
-    def of(cls, evidence: Evidence, grown: int) -> News:
+    def of(cls, evidence: Evidence, load: Load) -> News:
         found = evidence.proof, evidence.counterexample, evidence.refuter
-        return cls(*found, tuple(evidence.leads), tuple(evidence.notes), grown)
+        return cls(*found, tuple(evidence.leads), tuple(evidence.notes), load)
 
     def after(self, known: float) -> News:
         """The news for a process that has a proof up to that length. Witnesses may be large, so they travel once."""
@@ -112,13 +112,14 @@ class Race:
             return finished()
 
         try:
-            return take_turns(list(self.tasks.values()), done, self.budget, self._grown)
+            return take_turns(list(self.tasks.values()), done, self.budget, self._others)
         finally:
             for racer in self._racers:
                 racer.child.close()
 
-    def _grown(self, but: _Racer | None = None) -> int:
-        return sum(each.last.news.memory for each in self._racers if each.last and each is not but)
+    def _others(self, but: _Racer | None = None, *more: Load) -> Load:
+        loads = [*more, *(each.last.news.load for each in self._racers if each.last and each is not but)]
+        return Load(sum(each.grown for each in loads), any(each.hurrying for each in loads))
 
     def _attend(self) -> None:
         for racer in [each for each in self._racers if each.answer.done()]:
@@ -149,7 +150,8 @@ class Race:
         return [engine for engine, task in self.tasks.items() if not (task.ended or task.away)]
 
     def _movable(self) -> list[Engine]:
-        movable = [each for each in self._here() if each.moves and self.tasks[each].spent <= MOST_SPENT]
+        here = [each for each in self._here() if each.moves and not self.tasks[each].hurrying]
+        movable = [each for each in here if self.tasks[each].spent <= MOST_SPENT]
         return sorted(movable, key=lambda each: each.moves)
 
     def _to_hand_over(self, racers: int = 1) -> list[Engine]:
@@ -180,7 +182,7 @@ class Race:
             racer.answer = racer.child.submit(_swap, self._news(racer))
 
     def _news(self, racer: _Racer) -> News:
-        news = News.of(self.evidence, max(0, memory() - self._floor) + self._grown(but=racer))
+        news = News.of(self.evidence, self._others(racer, _load_of(self.tasks.values(), self._floor)))
         known, racer.known = max(racer.known, racer.last.news.proof.length if racer.last else -1), news.proof.length
         return news.after(known)
 
@@ -208,7 +210,7 @@ class _Inside:
     def __init__(self, claim: Claim) -> None:
         self.evidence, self.inbox, self.over = Evidence(claim), queue.SimpleQueue[News](), threading.Event()
         self.tasks: dict[Engine, Task] = {}
-        self.floor, self.elsewhere, self.progress = memory(), 0, ""
+        self.floor, self.elsewhere, self.progress = memory(), Load(), ""
         self.report = self._snapshot()
 
     def run(self, seconds: float) -> None:
@@ -223,7 +225,7 @@ class _Inside:
     def _done(self) -> bool:
         while not self.inbox.empty():
             (news := self.inbox.get()).add_to(self.evidence)
-            self.elsewhere = news.memory
+            self.elsewhere = news.load
         self.report = self._snapshot()
         return self.evidence.settled
 
@@ -233,7 +235,11 @@ class _Inside:
             for engine, task in self.tasks.items()
             if task.ended and isinstance(task.error, Undecided | None)
         }
-        return Report(News.of(self.evidence, max(0, memory() - self.floor)), ended, self.progress)
+        return Report(News.of(self.evidence, _load_of(self.tasks.values(), self.floor)), ended, self.progress)
+
+
+def _load_of(tasks: Iterable[Task], floor: int) -> Load:
+    return Load(max(0, memory() - floor), any(task.hurrying for task in tasks))
 
 
 def _plain(reason: Undecided) -> Undecided:

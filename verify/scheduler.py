@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from starfree.base import limits
 from starfree.base.budget import Budget
@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 TURN = 0.1  # seconds
 HURRY, HURRIED_SHARE = 10.0, 8.0  # for so many seconds, once, a task that is near its end has its share multiplied
+GREEDY = 100 << 20  # bytes. Meanwhile, any other task that has taken more waits
 GRACE = 3.0  # past the deadline, for a task that is inside a long native call
 
 _stragglers: set[threading.Thread] = set()  # told to stop, but not ended yet
@@ -31,6 +32,13 @@ _stragglers: set[threading.Thread] = set()  # told to stop, but not ended yet
 
 class _Stopped(BaseException):
     """Unwinds a task that is no longer wanted. No handler in a task catches it."""
+
+
+class Load(NamedTuple):
+    """The state of other processes that do the same work."""
+
+    grown: int = 0  # bytes
+    hurrying: bool = False  # whether any of their tasks is
 
 
 @dataclass(eq=False)
@@ -46,6 +54,11 @@ class Task:
     away: bool = field(default=False, init=False)  # another process has it, so it gets no turns here
     error: BaseException | None = field(default=None, init=False)
     hurried_from: float = field(default=math.inf, init=False)  # seconds spent
+    grown: int = field(default=0, init=False)  # bytes by which the process grew in its turns
+
+    @property
+    def hurrying(self) -> bool:
+        return not (self.ended or self.away) and 0 <= self.spent - self.hurried_from < HURRY
 
     @property
     def due(self) -> float:
@@ -119,12 +132,9 @@ def _await_stragglers(budget: Budget) -> None:
 
 
 def take_turns(
-    tasks: Sequence[Task], done: Callable[[], bool], budget: Budget, elsewhere: Callable[[], int] = int
+    tasks: Sequence[Task], done: Callable[[], bool], budget: Budget, elsewhere: Callable[[], Load] = Load
 ) -> list[Undecided]:
-    """Run the tasks until `done`, the deadline, or the end of all. Returns the reasons of those that gave up.
-
-    `elsewhere` gives the bytes that other processes have taken for the same work.
-    """
+    """Run the tasks until `done`, the deadline, or the end of all. Returns the reasons of those that gave up."""
     workers: dict[Task, _Worker] = {}
     late: list[Undecided] = []
     used: list[int] = []  # bytes of memory, first and last measured
@@ -132,7 +142,10 @@ def take_turns(
         _await_stragglers(budget)
         while not done() and not all(task.ended for task in tasks):
             budget.check()
-            if not (active := [task for task in tasks if not (task.ended or task.away)]):
+            active = [task for task in tasks if not (task.ended or task.away)]
+            if elsewhere().hurrying or any(task.hurrying for task in active):
+                active = [task for task in active if task.hurrying or task.grown <= GREEDY]
+            if not active:
                 time.sleep(TURN / 10)
                 continue
             task = min(active, key=lambda task: task.due)
@@ -140,8 +153,9 @@ def take_turns(
                 workers[task] = _Worker(task, budget)
             workers[task].turn(budget)
             if not done():  # so that a claim that is settled in one turn does not import psutil
-                now, room = memory(), limits.ALL_ENGINES_BYTES - elsewhere()
+                now, room = memory(), limits.ALL_ENGINES_BYTES - elsewhere().grown
                 workers[task].over_memory |= bool(used) and now > max(used[-1], used[0] + room)
+                task.grown += now - used[-1] if used else 0
                 used[1:] = [now]
             if task.error and not isinstance(task.error, Undecided):
                 raise task.error

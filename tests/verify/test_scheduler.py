@@ -112,3 +112,16 @@ def test_a_task_that_hurries_gets_a_larger_share_once_and_for_a_while():
     task.hurry()
     task.spent += 2.0
     assert task.due == hurried + 1.0
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_task_that_holds_much_memory_waits_while_another_hurries(elsewhere):
+    order = []
+    greedy, other = (
+        Task(name, lambda _, name=name: order.append(name), k) for k, name in enumerate(["greedy", "other"])
+    )
+    greedy.grown = scheduler.GREEDY + 1
+    if not elsewhere:
+        other.hurry()
+    take_turns([greedy, other], bool, Budget.of(60), lambda: scheduler.Load(hurrying=elsewhere and not order))
+    assert order == ["other", "greedy"]
