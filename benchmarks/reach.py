@@ -15,21 +15,11 @@ from typing import Any
 
 import psutil
 
-ROOT = Path(__file__).parents[1]
+from benchmarks.release import ROOT, checked_out
+
 FOLDER = ROOT / "benchmarks" / "large"
-RELEASE = "ac63576"
 POLICY = "ltl:H((drop_table | grant) -> (!logout S mfa_ok)) & H(upload -> !O read_secret)"
 LANGUAGES = {"unpenalised_4_layers": "re:(1|01|001)*0{0,2}"}  # Tomita 4. Every other model learned the policy
-
-
-def checked_out(folder: Path) -> Path | None:
-    """Unpack the release, or return None if git does not have it."""
-    with contextlib.suppress(OSError, subprocess.CalledProcessError):
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
-        subprocess.run(["tar", "-xf", "-"], cwd=folder, input=archive, check=True)
-        return folder
-    print(f"git has no commit {RELEASE}, so the release is left out\n")
-    return None
 
 
 def run(source: Path, *arguments: object) -> tuple[str, str]:

@@ -98,5 +98,4 @@ class Combined(Language):
         return self._program
 
     def fidelity(self) -> Fidelity:
-        known = self._premises
-        return Fidelity(known.horizon, known.reason, dict(known.margins or {}), list(known.assumptions))
+        return self._premises.as_fidelity()

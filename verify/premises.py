@@ -34,6 +34,12 @@ class Premises:
         """A snapshot. Take it after the proof, since filling a program's tables tightens its fidelity."""
         return cls(fidelity.horizon, fidelity.reason, dict(fidelity.margins), tuple(fidelity.assumptions))
 
+    def as_fidelity(self) -> Fidelity:
+        """The inverse of `of`, for a language that is made of others."""
+        from starfree.logic.program import Fidelity
+
+        return Fidelity(self.horizon, self.reason, dict(self.margins or {}), list(self.assumptions))
+
     def __and__(self, other: Premises) -> Premises:
         """The premises of a proof that uses both: the least horizon and margins, and all assumptions."""
         nearest, margins = other if other.horizon < self.horizon else self, None
@@ -66,7 +72,7 @@ def of_runs(*languages: Language) -> Premises:
 class Witness:
     """What an engine found, as one part of a certificate. `Evidence` sets the lengths for which it is needed."""
 
-    kind: str  # names the module that checks it
+    kind: str  # certificate/candidates.py lists the parts that each kind can become
     data: Mapping[str, Any]  # JSON values and numpy arrays
     shortest: int = 0
     longest: float = math.inf

@@ -20,7 +20,7 @@ SHOWN = 8  # nodes in the text of a verdict
 def blamed(original: Model, copy: Model, claim: Claim, verdict: Verdict, budget: Budget) -> Blame:
     """Rank the nodes on the claim's words, or if those are too many to list, on a sample with the counterexample."""
     from starfree.verify.compression.blame import blame
-    from starfree.verify.compression.checker import sample_words
+    from starfree.verify.compression.edits import sample_words
     from starfree.verify.finite.labellers import ModelLabeller
     from starfree.verify.finite.listing import Entry, listing_of
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from starfree.extract.model import Model
     from starfree.verify.analysis.circuit import Circuit
-    from starfree.verify.compression.checker import EditChecker
+    from starfree.verify.compression.edits import EditChecker
 
 SEARCH_SHARE = 0.75  # of the time; the rest is for the proof from disk
 TEXTS_ONLY = "The proof covers those texts only. The weights were fitted to them, so other texts may change label."
@@ -126,7 +126,7 @@ def compress(
     """
     from starfree.extract.edit.size import size_of
     from starfree.verify.compression import compress as search
-    from starfree.verify.compression.checker import EditChecker
+    from starfree.verify.compression.edits import EditChecker
 
     chosen = search.METHODS if methods is None else [each for each in search.METHODS if each in methods]
     if methods is not None and (not chosen or len(chosen) < len(set(methods))):
@@ -246,7 +246,7 @@ def find_circuit(
 ) -> FoundCircuit:
     """Heads and neurons that are proved to keep every label on the words of `on`, and of which none can be spared."""
     from starfree.verify.analysis import circuit as search
-    from starfree.verify.compression.checker import EditChecker
+    from starfree.verify.compression.edits import EditChecker
 
     job, original, claim = _begin(model, on, max_length, options)
     path, budget = model_destination(output, job.request) if output else None, job.request.budget

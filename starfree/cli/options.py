@@ -156,6 +156,12 @@ def _advising(function: Callable[..., Answer], /, **given: Any) -> Answer:
         raise Undecided(obstacle.cause, next_step(obstacle.remedy, given, offered=given)) from None
 
 
+@functools.cache
+def _parameters(option: Decorator) -> list[click.Parameter]:
+    """Commands share these, since making some 900 of them would slow every start."""
+    return click.command()(option(lambda: None)).params
+
+
 def command(
     *own: Decorator, name: str | None = None, reads: bool = True
 ) -> Callable[[Callable[..., Answer]], click.Command]:
@@ -171,9 +177,7 @@ def command(
                 given["overrides"] = {key: value for key, value in keys.items() if value is not None}
             return present(lambda progress: _advising(call, **given, progress=progress), as_json)
 
-        decorated: Callable[..., Any] = callback
-        for option in reversed([*own, *SHARED, *(READING if reads else [])]):
-            decorated = option(decorated)
-        return click.command(name or function.__name__)(decorated)
+        params = [x for option in (*own, *SHARED, *(READING if reads else [])) for x in _parameters(option)]
+        return click.command(name or function.__name__, params=params)(callback)
 
     return decorate

@@ -19,8 +19,8 @@ from starfree.extract.edit.size import size_of, tidied
 from starfree.extract.model import Model, described, load_model
 from starfree.extract.run.runner import Runner
 from starfree.verify.claim import Claim
-from starfree.verify.compression.checker import EditChecker
 from starfree.verify.compression.compress import METHODS, compress
+from starfree.verify.compression.edits import EditChecker
 from starfree.verify.compression.report import warnings
 from tests.support import graphs
 

@@ -24,6 +24,7 @@ from starfree.verify.engines.counters import decide as counters
 from starfree.verify.engines.counts.solver import CountSolver
 from starfree.verify.engines.counts.sweep import Sweep
 from tests.support.certificates import accepted
+from tests.support.commands import starfree as command
 from tests.support.crasp import DYCK, counting
 from tests.support.graphs import graph, model, stored
 from tests.verify import test_counting_models, test_recurrent_bounds
@@ -222,6 +223,19 @@ def test_a_proof_that_the_small_checker_cannot_follow_is_left_to_its_engine(name
     assert any("cannot confirm this proof: no rule" in note for note in proved.verdict.notes)
     proved.certificate["sources"]["languages"][1]["text"] = proved.case.false
     assert not proved.accepts(proved.certificate)
+
+
+def test_a_proof_by_counts_on_a_finite_domain_has_a_certificate(tmp_path):
+    options = {"on": "re:b|bb|abb|a"}
+    proved = Proved(Case("counts", "smt", majority, "re:.*b", "", options, (SOLVER,)), tmp_path)
+    assert [part["kind"] for part in proved.certificate["parts"]] == ["counts"] and proved.accepts(proved.certificate)
+
+
+def test_a_second_model_whose_automaton_is_trusted_is_named(tmp_path):
+    assert command("compile", "re:.*bb.*", "--alphabet", "a,b", "-o", hard := tmp_path / "hard.onnx").code == 0
+    proved = Proved(Case("bounds", "bounds", RNN, hard, ""), tmp_path)
+    for lines in (proved.verdict.notes, starfree.recheck(proved.path).trusted):
+        assert any(f"starfree's automaton of {hard}" in line for line in lines)
 
 
 def refusing(kind, check, claim, part, *more):

@@ -44,7 +44,7 @@ def formula(text, atoms):
 @settings(max_examples=40)
 @given(a=machines(4), b=machines(4), on=machines(4))
 def test_the_first_counterexample_is_the_least(monkeypatch, a, b, on):
-    monkeypatch.setattr(exhaustive, "BLOCK", 20)
+    monkeypatch.setattr("starfree.verify.engines.search.words.BLOCK", 20)
     a, b, on = (Automaton("m", machine) for machine in (a, b, on))
     bad = [word for word in words(2, 6) if on.label(word) and a.label(word) > b.label(word)]
     evidence = checked("implies", (a, b), on, 6)
@@ -53,7 +53,7 @@ def test_the_first_counterexample_is_the_least(monkeypatch, a, b, on):
 
 
 def test_only_the_words_asked_about_are_run_and_each_once(monkeypatch):
-    monkeypatch.setattr(exhaustive, "BLOCK", 100)
+    monkeypatch.setattr("starfree.verify.engines.search.words.BLOCK", 100)
     box = Function(lambda _: 0)
     assert checked("empty", (box,), pattern("a*b*"), 40).covered == 40
     assert sorted(box.seen) == sorted("a" * i + "b" * j for i in range(41) for j in range(41 - i))

@@ -20,7 +20,7 @@ from starfree.sources import Request
 from starfree.verify import copies, race, split
 from starfree.verify.claim import Claim, Evidence
 from starfree.verify.engines.search import exhaustive
-from starfree.verify.engines.search.exhaustive import Words
+from starfree.verify.engines.search.words import Words
 from starfree.verify.engines.table import Engine, named
 from starfree.verify.race import Race
 from starfree.verify.split import Split

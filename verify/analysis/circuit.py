@@ -16,7 +16,7 @@ from starfree.extract.edit import parts
 from starfree.extract.edit.graph import Graph, plain
 from starfree.extract.edit.remove import silenced
 from starfree.extract.run.session import RuntimeFault
-from starfree.verify.compression.checker import EditChecker
+from starfree.verify.compression.edits import EditChecker
 
 
 class Unit(NamedTuple):

@@ -21,13 +21,13 @@ def lemmas_of(claim: Claim, statement: Statement, witness: Witness) -> list[Cand
     """The part `lemmas`, if the witness is an invariant of specifications alone."""
 
     def build(budget: Budget) -> Json:
-        from starfree.verify.certificate import lemmas  # which loads z3
+        from starfree.verify.certificate import circuit_lemmas, counter_lemmas  # which load z3
         from starfree.verify.checker.specifications.induction import Theory
 
         theory = Theory(statement, claim.longest, budget)
         if witness.kind == "registers":
-            return lemmas.of_counters(claim, theory, witness.data, budget)
-        return lemmas.of_circuit(claim, theory, witness.data, witness.kind == "unrolled")
+            return counter_lemmas.of_counters(claim, theory, witness.data, budget)
+        return circuit_lemmas.of_circuit(claim, theory, witness.data, witness.kind == "unrolled")
 
     fits = witness.kind in ("invariant", "unrolled", "registers") and not any(x.is_model for x in statement.languages)
     return [("lemmas", build)] * fits
@@ -50,8 +50,8 @@ def candidates_of(claim: Claim, statement: Statement, witness: Witness) -> Itera
         case "averages":
             yield "configurations", lambda _: {}
         case "clamped" | "sums" if not any(each.is_model or isinstance(each, Borrowed) for each in statement.languages):
-            yield "states", lambda _: {"graphs": []}
-    yield witness.kind, lambda _: found
+            yield "states", lambda _: {"graphs": []}  # with no model, it searches the automata of the specifications
+    yield witness.kind, lambda _: {key: value for key, value in found.items() if key != "model"}
 
 
 def _of_states(claim: Claim, statement: Statement, found: Mapping[str, Any], longest: float) -> Iterator[Candidate]:
@@ -68,10 +68,10 @@ def _of_states(claim: Claim, statement: Statement, found: Mapping[str, Any], lon
         return
     if any(is_model(each) and "Scan" in each.runner.contents.operators for each in claim.languages):
         yield "scans", lambda _: {}
-    bounds, languages = list(graphs.bounds(longest)), statement.languages
-    builders = [partial(graphs.automata, claim), *(partial(graphs.states, claim, {}, bound) for bound in bounds)]
+    lengths, languages = list(graphs.lengths_to_try(longest)), statement.languages
+    builders = [partial(graphs.automata, claim), *(partial(graphs.states, claim, {}, n) for n in lengths)]
     states: list[Candidate] = [("states", partial(lifted, each)) for each in builders]
-    machines: list[Candidate] = [("machines", partial(graphs.machines, claim, bound)) for bound in bounds]
+    machines: list[Candidate] = [("machines", partial(graphs.machines, claim, n)) for n in lengths]
     # With no model to check, a search of the provers' own automata would only repeat the proof.
     repeats = any(isinstance(each, Borrowed) for each in languages) and not any(x.is_model for x in languages)
     yield from machines + states if repeats else states + machines

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from typing import Any
-
-import z3
 
 from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.verify.certificate.provers import Provers
 from starfree.verify.checker.errors import Rejected
 from starfree.verify.checker.format import Part, integers
+from starfree.verify.checker.solver import solution
 from starfree.verify.engines.counters import clamped, symbolic
 from starfree.verify.engines.counters.decide import WIDEST
 from starfree.verify.engines.counters.invariant import Transitions
@@ -32,7 +29,8 @@ def check_sums(provers: Provers, part: Part, budget: Budget) -> str:
     """The part gives the ranges of the inner registers. The outer ones are sums over a run."""
     violation = _violation(provers, part, budget)
     solver, flow = Sums(violation.output, provers.claim.alphabet, violation.runs, _slack(part), budget).constraints()
-    if _is_satisfiable(solver, budget, *([flow.length <= int(part.longest)] if part.longest < math.inf else [])):
+    within = [flow.length <= int(part.longest)] if part.longest < math.inf else []
+    if solution(solver, budget, *within) is not None:
         raise Rejected("the counts of some run may be those of a counterexample")
     return "z3 finds no run with the counts of a counterexample"
 
@@ -43,7 +41,7 @@ def check_registers(provers: Provers, part: Part, budget: Budget) -> str:
     rows = part.fitted({"invariant": [(str, [int])]})["invariant"]
     if (invariant := symbolic.formula_of(rows, system.ordered, system.ctx)) is None:
         raise Rejected("its invariant is not a formula over the registers")
-    if _is_satisfiable(system.failures(invariant), budget):
+    if solution(system.failures(invariant), budget) is not None:
         raise Rejected("its invariant is not inductive, or allows a counterexample")
     return "z3 confirms an inductive invariant of the counter machine"
 
@@ -57,9 +55,3 @@ def _violation(provers: Provers, part: Part, budget: Budget) -> Violation:
 
 def _slack(part: Part) -> int:
     return int(integers(part.fitted({"slack": int})["slack"], WIDEST + 1, "the range of a register"))
-
-
-def _is_satisfiable(solver: z3.Solver, budget: Budget, *assumed: Any) -> bool:
-    """Ask z3 in ever longer turns, between which the check can be interrupted."""
-    answers = (symbolic.check(solver, 2.0 ** min(k, 20), budget, *assumed) for k in itertools.count())
-    return bool(next(answer for answer in answers if answer != z3.unknown) == z3.sat)

@@ -44,7 +44,7 @@ def check(provers: Provers, part: Part, budget: Budget) -> str:
     if listed > 0:
         question.longest = listed
         for _ in Sweep(question).steps():
-            if min(question.refuted, question.doubted) <= listed:
+            if min(question.refuted, question.doubted) < listed + 1:
                 break
         if question.proved < listed or evidence.counterexample is not None:
             raise Rejected(f"the counts of over {question.proved:,.0f} letters may hold a counterexample")

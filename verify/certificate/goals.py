@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,8 +41,8 @@ def of_automata(claim: Claim, found: Mapping[str, Any]) -> Json:
 
 def of_counts(claim: Claim, found: Mapping[str, Any]) -> Json:
     """The data of a part `cones`. A single vector of counts becomes a cone that holds little else."""
-    if claim.arithmetic == "real" or "model" not in found:
-        raise Declined("the small checker bounds the counts of one model, as its file runs")
+    if claim.arithmetic == "real" or "model" not in found or claim.longest == math.inf:
+        raise Declined("the small checker bounds the counts of one model, as its file runs, up to some length")
     cones = []
     for each in (*found["cones"], *found["points"]):
         counts = np.array([*each["counts"], 1])

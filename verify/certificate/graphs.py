@@ -28,7 +28,7 @@ def require_rules(claim: Claim, budget: Budget) -> None:
     """Raise `Undecided` unless the checks on programs have a rule for every variable."""
     for language in claim.languages:
         if others := [v for v in language.program(budget).variables if not isinstance(v, SUPPORTED)]:
-            cause = f"the checker has no rule for a {type(others[0]).__name__}, which {language.name} needs"
+            cause = f"the check on programs has no rule for a {type(others[0]).__name__}, which {language.name} needs"
             raise Declined(cause, "Leave out --certificate.")
 
 
@@ -50,7 +50,7 @@ def transducer(program: Program, wanted: Iterable[Variable], longest: int | None
     return {"initial": initial, "final": final, "edges": edges}
 
 
-def bounds(longest: float) -> Iterator[int | None]:
+def lengths_to_try(longest: float) -> Iterator[int | None]:
     """For how many letters to build a graph. One for every length is smaller than one for many, if it can be had."""
     yield from [None] if longest == math.inf else [int(longest), None] if longest <= 16 else [None, int(longest)]
 
@@ -62,7 +62,7 @@ def states(claim: Claim, found: Mapping[str, Any], longest: int | None, budget: 
         if "context" in found and not graphs:
             graphs.append(framed(found["context"], model) | {"widths": found["widths"]})
             continue
-        # The last layer has by far the most classes, and the checker needs only its label.
+        # The last layer has by far the most classes, and the small checker needs only its label.
         program, below = model.program(budget), [each.variable for each in model.tabulation(budget).layers[:-1]]
         wanted = [each for each in program.variables if each is program.output or each in below]
         graph, about = transducer(program, wanted, longest, budget), model.description

@@ -26,7 +26,7 @@ def check(claim: Claim, part: Part, budget: Budget) -> str:
 
 
 def check_unrolled(claim: Claim, part: Part, budget: Budget) -> str:
-    """Bounded model checking again, on the checker's own transition system."""
+    """Bounded model checking again, on this check's own transition system."""
     data, programs = part.fitted(INVARIANT), [language.program(budget) for language in claim.languages]
     terms, cells = Terms(budget), dict[str, Contents]()
     if part.longest == math.inf:

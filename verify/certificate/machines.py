@@ -116,7 +116,7 @@ class _Machine:
                 return self._follow(v.backwards, 0, lambda state, e: (now := int(delta[state, args[0][e]]), now))
             case p.Attention():
                 return self._attend(v, *args)
-        raise Undecided(f"the checker has no rule for {type(v).__name__}")
+        raise Undecided(f"the check on programs has no rule for {type(v).__name__}")
 
     def _follow(self, backwards: bool, start: Hashable, step: Step, memory_bytes: int = 0) -> list[int]:
         """Compute a variable's value on each edge, which must be the same for every memory that can reach the edge."""

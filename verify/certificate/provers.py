@@ -84,6 +84,7 @@ class Provers:
     def __init__(self, claim: Claim, budget: Budget) -> None:
         self.claim, self.budget, alphabet = claim, budget, claim.alphabet
         self._tabulated = False  # whether the check ran on programs, which have margins
+        self.also_trusted: list[str] = []  # beyond what the kinds of the parts say
         languages = [Borrowed(language) for language in claim.languages]
         letters = alphabet.letter_names if alphabet.is_listed else ()  # only the provers' checks can do without them
         words = letters, claim.shortest, claim.longest
@@ -116,6 +117,7 @@ class Provers:
     def other_models(self, places: Collection[int], longest: float) -> dict[int, Machine]:
         """The automata of the models that a part leaves out, which are built from their programs."""
         others = {k: each for k, each in enumerate(self.claim.languages) if each.neural and k not in places}
+        self.also_trusted += [f"starfree's automaton of {each.name}, with its lifting" for each in others.values()]
         return {k: _machine_of(each, longest, self.budget) for k, each in others.items()}
 
     def qualifications(self, found: Premises) -> tuple[Premises, tuple[str, ...], bool]:

@@ -1,4 +1,4 @@
-"""The checker's own transition system for a claim's programs, written from docs/certificates.md.
+"""This check's own transition system for a claim's programs, written from docs/certificates.md.
 
 It imports nothing from the engines, on purpose: a false proof then needs the same mistake to be made twice.
 """
@@ -174,7 +174,7 @@ class _Encoder:
                 return dict(enumerate(system.cell(name, len(v.delta), run, active, guessed)[1]))
             case p.Attention():
                 return self._attend(v, args, active, guessed)
-        raise Undecided(f"the checker has no rule for {type(v).__name__}")
+        raise Undecided(f"the check on programs has no rule for {type(v).__name__}")
 
     def _active(self, lag: int) -> str:
         return self.terms.all(self.system.begun[self.start + lag], no(self.system.over(len(self.after) + lag)))

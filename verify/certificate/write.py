@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,7 +48,7 @@ def certify(
     stored = [part._asdict() | {"longest": finite_or_none(part.longest)} for part in parts]
     if len(text := to_text(header | {"parts": stored})) > limits.TEXT_BYTES:
         raise LimitReached(f"it would be longer than the limit of {limits.TEXT_BYTES:,} bytes", "Try --max-length.")
-    trusted = trusted_by(part.kind for part in parts) or writer.trusted
+    trusted = trusted_by(part.kind for part in parts) + writer.provers.also_trusted or writer.trusted
     notes = [f"beyond its small checker, `recheck` will trust {each}" for each in dict.fromkeys(trusted)]
     return text, [*writer.notes, *notes]
 
@@ -74,9 +74,10 @@ class _Writer:
         self.header, self.folder, self.notes, self.trusted = header, folder, list[str](), list[str]()
         self.statement = self._read()
 
-    def _borrow(self, fit: Callable[[int, Operand], bool]) -> None:
-        """Leave each operand that is not `fit` to the provers' readers."""
-        if unfit := [k for k, x in enumerate(self.statement.languages) if not (isinstance(x, Borrowed) or fit(k, x))]:
+    def _borrow(self) -> None:
+        """Leave to the provers' readers each operand that the small checker misreads, or has no automaton for."""
+        own = ((k, each) for k, each in enumerate(self.statement.languages) if not isinstance(each, Borrowed))
+        if unfit := [k for k, each in own if not self._agrees(k, each)]:
             for k in unfit:
                 self.header["sources"]["languages"][k]["borrowed"] = True
             self.statement = self._read()
@@ -111,7 +112,7 @@ class _Writer:
                 except Undecided as error:
                     self.budget.check()
                     self.notes.append(f"the small checker cannot confirm this proof: {error.cause}")
-        self._borrow(self._agrees)
+        self._borrow()
         try:
             for witness in _needed(proof):
                 if witness.shortest > (found[-1].longest if found else 0) + 1:
@@ -159,4 +160,4 @@ class _Writer:
             if KINDS[kind].trusts and (small := [x for tried, x in obstacles.items() if not KINDS[tried].trusts]):
                 self.notes.append(f"the small checker cannot confirm this proof: {small[0].cause}")
             return part
-        raise next(iter(obstacles.values()))
+        raise [*obstacles.values()][-1 if reserves else 0]

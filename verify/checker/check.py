@@ -22,6 +22,7 @@ class Fallback(Protocol):
     """The claim as the provers read it. The small checker turns to it only where it has no rule, and says so."""
 
     statement: Statement
+    also_trusted: list[str]  # what its checks have used so far, beyond what their kinds say
 
     def check(self, check: Callable[..., str], part: Part) -> str:
         """Run a check that takes the provers' `Claim`."""
@@ -60,6 +61,7 @@ def confirm(certificate: Json, folder: Path, provers: Callable[[], Fallback], bu
             covered = part.longest
     if covered < claim.longest:
         raise Rejected(f"no part of it is about the words of length {covered + 1:,.0f}")
+    trusted += provers().also_trusted if trusted else []
     return Confirmed(claim, "; ".join(reasons) or "no word has a letter", tuple(dict.fromkeys(trusted)))
 
 

@@ -11,7 +11,7 @@ class NoRule(Undecided):
     """The small checker has no rule for a file, a formula or a node. That says nothing about the claim."""
 
 
-def require(condition: object, cause: str = "it does not treat every position alike") -> None:
+def require(condition: object, cause: str = "it has a form for which there is no rule") -> None:
     """State a condition of a rule."""
     if not condition:
         raise NoRule(cause)

@@ -71,6 +71,7 @@ class ModelFile(Operand):
         if not fits(self.tokens, [int]) or min(self.tokens) < 0:
             raise NoRule(f"the description of {path} lacks a symbol")
         self.prefix, self.suffix = about.get("prefix", []), about.get("suffix", [])
+        self.ids = np.array([*self.tokens, *self.prefix, *self.suffix])  # a token's *number* is its place here
         self.frame = len(self.prefix) + len(self.suffix)
         self.judges_empty = self.frame > 0
         # The claim shows where its description is not the model's own, so that it cannot pass for one about that.

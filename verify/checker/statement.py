@@ -35,7 +35,7 @@ class Operand(ABC):
 
     def machine(self, longest: float, budget: Budget) -> Machine:
         """A machine that labels the words of up to `longest` letters."""
-        raise NoRule(f"the certificate gives no machine for {self.name}")
+        raise NoRule(f"a part must cover every model, and this one does not cover {self.name}")
 
 
 @dataclass

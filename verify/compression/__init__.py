@@ -1,1 +1,1 @@
-"""Proofs about changed weights: compression, robustness and circuits."""
+"""Compare a compressed copy with its original, blame its nodes, and search for a smaller one."""

@@ -22,7 +22,7 @@ from starfree.extract.edit.remove import removal_order, without_block, without_u
 from starfree.extract.edit.size import SHAPE_LIKE, size_of, tidied
 from starfree.extract.model import described
 from starfree.extract.run.session import RuntimeFault
-from starfree.verify.compression.checker import EditChecker
+from starfree.verify.compression.edits import EditChecker
 
 Method = Literal["layers", "heads", "neurons", "low-rank", "quantise"]
 METHODS: tuple[Method, ...] = get_args(Method)  # in the order in which they are tried: rounding must come last

@@ -52,7 +52,7 @@ def listing_of(claim: Claim, budget: Budget) -> Listing:
 
 def list_words(over: Language, on: Language | None, shortest: int, longest: float, budget: Budget) -> Listing:
     """List the words of `on`, or all words, between two lengths."""
-    from starfree.verify.engines.search.exhaustive import Words
+    from starfree.verify.engines.search.words import Words
 
     if isinstance(on, Texts):
         return Listing.of(on)

@@ -25,7 +25,7 @@ def counterexample(formula: Language, source: Language, machine: Moore | None, b
         return None
     if machine is not None:
         return difference(formula.automaton(budget), machine, budget)
-    from starfree.verify.decide import decide  # loads every engine
+    from starfree.verify.decide import decide
 
     evidence = decide(Claim("equiv", (source, formula)), budget)
     if evidence.counterexample is None and not evidence.settled:

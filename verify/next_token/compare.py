@@ -148,7 +148,7 @@ class ProbabilityGap(Language):
     def fidelity(self) -> Fidelity:
         whole = of_programs(*(each.top for each in self.predictors)) & Premises.of(self._doubt)
         margins = {name: size for name, size in (whole.margins or {}).items() if name != "output"}  # the top token's
-        return Fidelity(whole.horizon, whole.reason, margins, list(whole.assumptions))
+        return replace(whole, margins=margins).as_fidelity()
 
     def run_assumptions(self) -> tuple[str, ...]:
         return of_runs(*(each.top for each in self.predictors)).assumptions

@@ -18,7 +18,7 @@ from starfree.extract.run.runner import Runner
 from starfree.extract.tables.tabulate import NOISE_ASSUMPTION
 from starfree.logic.explicit.guesses import words_that_may_end_in_one
 from starfree.verify.claim import Claim, Evidence
-from starfree.verify.compression.checker import sample_words
+from starfree.verify.compression.edits import sample_words
 from starfree.verify.conclude import among, conclude
 from starfree.verify.engines.context import Context, context_of
 from starfree.verify.premises import Premises, Proof, of_programs

@@ -17,7 +17,7 @@ from starfree.logic.language import Language
 from starfree.verify.claim import Claim
 from starfree.verify.conclude import among, conclude, notes_on
 from starfree.verify.decide import decide
-from starfree.verify.engines.search.exhaustive import Words
+from starfree.verify.engines.search.words import Words
 from starfree.verify.finite.labellers import ModelLabeller
 from starfree.verify.finite.listing import BOUND, Entry, list_words, listing_of, texts_of
 from starfree.verify.finite.question import Question, differences

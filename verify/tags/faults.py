@@ -19,7 +19,7 @@ from starfree.logic.explicit.program_to_moore import program_to_moore
 from starfree.logic.language import Automaton, Language
 from starfree.verify.claim import Claim, is_model, length_limit
 from starfree.verify.conclude import among
-from starfree.verify.premises import Premises, finite_or_none, merged
+from starfree.verify.premises import finite_or_none, of_programs
 
 if TYPE_CHECKING:
     from starfree.extract.model import Model
@@ -112,8 +112,7 @@ class Faults(Language):
         return self._built[1]
 
     def fidelity(self) -> p.Fidelity:
-        both = merged(Premises.of(each.fidelity()) for each in self.taggers)
-        return p.Fidelity(both.horizon, both.reason, dict(both.margins or {}), list(both.assumptions))
+        return of_programs(*self.taggers).as_fidelity()
 
 
 class Differences(Faults):

@@ -125,7 +125,8 @@ class Monoid:
 def _keys(term: Term, places: Rows) -> Ints:
     """The position from which each fetches. If it is no later one among all, it wins in every shorter word too."""
     assert term.selection
-    require(term.selection.weights == "one" and not term.selection.scores.of_word and not np.ptp(term.heads))
+    by_position = term.selection.weights == "one" and not term.selection.scores.of_word and not np.ptp(term.heads)
+    require(by_position, "a head does not choose one key by position alone")
     low, high = pair_scores(term.selection, places, places).map(lambda x: x[term.heads[0]])
     order = np.arange(places.count)[:: -1 if term.selection.rightmost else 1]
     found = order[np.broadcast_to(low, (places.count, places.count))[:, order].argmax(1)]

@@ -38,7 +38,7 @@ from starfree.verify.checker.transformers.terms import (
 BATCH = 2048  # positions that are evaluated at once
 MOST_INDICES = 1100  # that are told apart
 SAMPLES, SAMPLED_LENGTH = 16, 9
-ELEMENTARY = "rounding noise is bounded through every layer, taking elementary functions to be within 4 ulp"
+ASSUMPTION = "rounding noise is bounded through every layer, taking elementary functions to be within 4 ulp"
 
 Batch = tuple[Ints, Ints, Rows]  # edges, and for each a position of the rows that it can be
 
@@ -57,7 +57,7 @@ def check(claim: Statement, part: Part, budget: Budget) -> str:
     claim.confirm({k: each.machine for k, each in found.items()}, part.longest, budget)
     if any(each.unseen.any() for each in found.values()):
         raise Rejected("a model's scores on a sample word are not among those that the check computed")
-    claim.assumptions += [ELEMENTARY] * any(each.bounded for each in found.values())
+    claim.assumptions += [ASSUMPTION] * any(each.bounded for each in found.values())
     edges, classes = sum(len(each["edges"]) for each in graphs), sum(each.classes for each in found.values())
     computed = f"{classes:,} classes computed from the ONNX file on a graph of {edges:,} edges, and "
     return computed * bool(found) + "the product of the automata searched"
@@ -70,7 +70,7 @@ def _edges(graph: Json, network: Network, longest: float, budget: Budget) -> tup
     """
     model, period = network.model, network.period
     edges, initial, final = (integers(graph[key], 1 << 31, "a graph") for key in ("edges", "initial", "final"))
-    if not np.isin((edges := edges.reshape(-1, 3))[:, 1], [*model.tokens, *model.prefix, *model.suffix]).all():
+    if not np.isin((edges := edges.reshape(-1, 3))[:, 1], model.ids).all():
         raise Rejected("a graph has a token that the model is never fed")
     require((size := period or longest + model.frame + 1) <= MOST_INDICES, f"{model.name} counts too many positions")
     size, reached, rows = int(size), set[tuple[int, int]](), [np.zeros((0, 4), np.int64)]

@@ -17,13 +17,13 @@ from starfree.verify.checker.format import Part
 from starfree.verify.checker.kernels import attributes_of
 from starfree.verify.checker.machine import ANY, Machine, explore
 from starfree.verify.checker.model import RANDOM, ModelFile, session
-from starfree.verify.checker.recurrent.wires import BY_ENTRY, MOVES, N, Varying, Wiring
+from starfree.verify.checker.recurrent.wires import BY_ENTRY, REARRANGING, N, Varying, Wiring
 from starfree.verify.checker.statement import Statement
 
 ONNX = "", "ai.onnx"
 VIEWS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")  # whose result may be their operand's memory
 # These round alike wherever their operands lie, if those are not in float64.
-STEADY = (*MOVES, *BY_ENTRY, "Split", "Div", "Relu", "Round", "Where", "Greater", "OneHot", "MatMul", "Gemm")
+STEADY = (*REARRANGING, *BY_ENTRY, "Split", "Div", "Relu", "Round", "Where", "Greater", "OneHot", "MatMul", "Gemm")
 
 
 def check(claim: Statement, part: Part, budget: Budget) -> str:

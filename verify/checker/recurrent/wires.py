@@ -18,8 +18,19 @@ from starfree.verify.checker.model import ModelFile
 
 Value = TypeVar("Value")  # of a wire
 N = "n"  # the number of positions, in a shape or in a constant whose dtype is object
-MOVES = ("Identity", "Transpose", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Gather", "Slice", "Concat", "Expand")
-EXACT = (*MOVES, "Constant", "ConstantOfShape", "Cast", "Split", "Shape")  # on constants
+REARRANGING = (
+    "Identity",
+    "Transpose",
+    "Squeeze",
+    "Unsqueeze",
+    "Reshape",
+    "Flatten",
+    "Gather",
+    "Slice",
+    "Concat",
+    "Expand",
+)
+EXACT = (*REARRANGING, "Constant", "ConstantOfShape", "Cast", "Split", "Shape")  # on constants
 BY_ENTRY = ("Cast", "Add", "Sub", "Mul", "Equal", "Less", "Not")  # exact on what depends on one token
 WHOLE = ("Add", "Sub", "Mul", "Equal", "Where")  # on constants that are not floats
 
@@ -43,7 +54,7 @@ class Wiring(ABC, Generic[Value]):
 
     def __init__(self, model: ModelFile) -> None:
         self.model, graph = model, model.proto.graph
-        self.ids = np.array([*model.tokens, *model.prefix, *model.suffix])  # a step takes a place in this list
+        self.ids = model.ids  # a step takes a place in this list
         self._exact: dict[int, Array] = {}  # the wires that depend on one token alone, with a row for each
         self.tables: dict[int, Array] = {}  # those of them that a step reads
         self.initial: list[Array] = []  # of each vector that is carried from step to step
@@ -93,7 +104,7 @@ class Wiring(ABC, Generic[Value]):
             return [x]
         if op == "Concat" and len(varying) == len(args) and all(N not in each.shape for each in args):
             return [self._moved(node, args, [])]
-        if op in MOVES and len(varying) == 1 and x is args[0]:
+        if op in REARRANGING and len(varying) == 1 and x is args[0]:
             return [self._along(node, x, args[1:], given) if N in x.shape else self._moved(node, [x], args[1:])]
         return self._compute(node, args, given, varying)
 
@@ -167,7 +178,9 @@ class Wiring(ABC, Generic[Value]):
             found = self._run(node, args)
             require(op not in WHOLE or np.abs(found[0]).max(initial=0) < 2**31)
             return found
-        require((op in MOVES or (op == "Cast" and given["to"] in (6, 7))) and (op == "Concat" or not any(sized[1:])))
+        require(
+            (op in REARRANGING or (op == "Cast" and given["to"] in (6, 7))) and (op == "Concat" or not any(sized[1:]))
+        )
         # The node only moves numbers, so those that differ between two lengths are the length.
         pairs = list(zip(args, sized, strict=True))
         one, two = (self._run(node, [np.where(x == N, n, x).astype(int) if s else x for x, s in pairs]) for n in (1, 2))

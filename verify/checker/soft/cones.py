@@ -21,7 +21,7 @@ from starfree.verify.checker.goals import GOAL, Goal, confirm_goals
 from starfree.verify.checker.machine import check_size, explore
 from starfree.verify.checker.soft.counts import Counts
 from starfree.verify.checker.soft.enclosure import ASSUMPTION
-from starfree.verify.checker.specifications.induction import solution
+from starfree.verify.checker.solver import solution
 from starfree.verify.checker.statement import Statement
 from starfree.verify.checker.transformers.lift import lift
 
@@ -50,15 +50,20 @@ class _Proof:
     """Its states are those of the goal, each with the token that the model `reads`."""
 
     def __init__(self, counts: Counts, goal: Goal) -> None:
-        self.counts, self.budget, model, last = counts, counts.budget, counts.model, bool(counts.network.end)
-        self.letters, tokens = len(model.tokens), len(counts.ids)
-        fixed = (tokens - 1 if model.suffix else None) if last else (self.letters if model.prefix else None)
+        self.counts, self.budget, model = counts, counts.budget, counts.model
+        self.letters, tokens = len(model.tokens), len(model.ids)
 
-        fixed = fixed if counts.reads else 0
+        def read(before: int, letter: int) -> int:
+            if not counts.reads:
+                return 0
+            if counts.network.end:
+                return tokens - 1 if model.suffix else letter
+            if model.prefix:
+                return self.letters
+            return letter if before < 0 else before
 
         def successors(state: tuple[int, int]) -> list[tuple[int, int]]:
-            kept = fixed if fixed is not None or last or state[1] < 0 else state[1]
-            return [(x, k if kept is None else kept) for k, x in enumerate(goal.table[state[0]].tolist())]
+            return [(after, read(state[1], letter)) for letter, after in enumerate(goal.table[state[0]].tolist())]
 
         self.table, codes = explore((0, -1), successors, lambda x: x[0] * tokens + max(x[1], 0), self.budget)
         states, self.reads = np.divmod(codes, tokens)

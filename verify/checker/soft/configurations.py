@@ -50,30 +50,38 @@ def _exact(box: Box) -> Array:
 
 
 class _Head:
-    """The head that fills a term, given the position and the live terms on each edge. It has `width` registers."""
+    """The head that fills a term, given the position and the live terms on each edge.
+
+    `step` takes its `width` registers before some edges of one position, and gives those after them, and its results.
+    """
 
     def __init__(self, term: Term, at: Ints, table: dict[Term, Box]) -> None:
         selection, self.values = term.selection, _exact(table[term.operands[0][0]]).astype(np.float64)
-        require(
-            selection and selection.weights in ("one", "softmax") and not np.ptp(term.heads), "it has several heads"
-        )
         assert selection
+        require(selection.weights in ("one", "softmax") and not np.ptp(term.heads), "it is not one head")
+        # Edges are of one kind if they have the same position, and the same values of all that the scores read.
         read = {x: table[x] for x in below([selection.scores], table.__contains__) if x in table}
         first, kind = distinct_rows(np.column_stack([at, *map(_exact, read.values())]).astype(np.float64))
         check_size(len(first) ** 2, 2 * limits.TABLE_ROWS)
-        keys, places = Rows(pick(read, first) | placed(at[first]), len(first)), at[first]
-        scores = _exact(pair_scores(selection, keys, keys))[term.heads[0]].astype(np.float64)
+        kinds, places = Rows(pick(read, first) | placed(at[first]), len(first)), at[first]
+        scores = _exact(pair_scores(selection, kinds, kinds))[term.heads[0]].astype(np.float64)
         scores, self.rightmost = np.broadcast_to(scores, (len(first), len(first))), selection.rightmost
         require(np.isfinite(scores.max(1)).all() and np.isfinite(own := scores.diagonal()[:, None]).all())
+
+        # `last` has the scores of a query at the last position. Below the top by over `gap`, a key has no weight.
         gap, seen, last = FAR * (selection.weights == "softmax"), places <= places[:, None], scores[places.argmax()]
-        self.back = int(places.max() - places[last.argmax()])
-        lone = places == np.maximum(places - self.back, 0)[:, None]
-        if (scores.min(1, where=lone, initial=np.inf) > scores.max(1, where=~lone, initial=-np.inf) + gap).all():
-            self.step, self.width = self._earlier, self.back + 1
-        elif gap and np.where(seen, scores == own, scores < own - gap).all():
-            require((self.values == np.rint(self.values)).all() and np.abs(self.values).max() < 1 << 24)
+        back = int(places.max() - places[last.argmax()])
+        there = places == np.maximum(places - back, 0)[:, None]
+        looks_back = scores.min(1, where=there, initial=np.inf) > scores.max(1, where=~there, initial=-np.inf) + gap
+        averages = gap and np.where(seen, scores == own, scores < own - gap).all()
+        keeps_best = not gap and np.where(seen, scores == last, scores < own).all()
+        if looks_back.all():
+            self.step, self.width = self._earlier, back + 1
+        elif averages:
+            whole = (self.values == np.rint(self.values)).all() and np.abs(self.values).max() < 1 << 24
+            require(whole, "a head averages other numbers than integers")
             self.step, self.width = self._average, self.values.shape[1]
-        elif not gap and np.where(seen, scores == last, scores < own).all():
+        elif keeps_best:
             self.step, self.width = self._best, 2
         else:
             raise NoRule("a head does not average, look a fixed distance back, or keep its best key")
@@ -81,21 +89,28 @@ class _Head:
         self.first, self.number = distinct_rows(self.values)
 
     def _average(self, at: int, edges: Ints, before: Ints) -> tuple[Ints, Box]:
+        """The registers are the sums of the values."""
         sums, error = before + self.values[edges].astype(np.int64), rounding(at + 1) * self.size
         return sums, outwards(sums / (at + 1) - error, sums / (at + 1) + error)
 
     def _earlier(self, at: int, edges: Ints, before: Ints) -> tuple[Ints, Box]:
+        """The registers number the latest values. The first position stands in for those before it."""
         latest = np.column_stack([self.number[edges], before[:, :-1]]) if at else 0 * before + self.number[edges, None]
         return latest, Box.of(self.values[self.first[latest[:, -1]]].astype(np.float32))
 
     def _best(self, at: int, edges: Ints, before: Ints) -> tuple[Ints, Box]:
+        """The registers are the rank of the best key so far, and the number of its value."""
         wins = (self.rank[edges] + self.rightmost > before[:, 0]) | (at == 0)
         best = np.where(wins[:, None], np.column_stack([self.rank[edges], self.number[edges]]), before)
         return best, Box.of(self.values[self.first[best[:, 1]]].astype(np.float32))
 
 
 class _Prefixes:
-    """A graph with a level for each position. `levels[k][node, letter]` is a node of the next, and is also an edge."""
+    """A graph with a level for each position.
+
+    `levels[k][node, letter]` is the node of the next to which that edge leads. Edges are numbered level by level,
+    in the order of those entries. A `table` has a row for each.
+    """
 
     def __init__(self, operand: Operand, longest: int, budget: Budget) -> None:
         model, output, _ = network = lift(operand, longest, budget)
@@ -107,14 +122,14 @@ class _Prefixes:
             live, fetched = needed_above(output, depth)
             table = self._evaluated(table, live)
             table = self._attended(table, fetched)
-        scores = self._evaluated(table, [output])[output]
-        starts = np.cumsum([0, *(each.size for each in self.levels)])
-        after = [starts[k + 1] + each.reshape(-1, 1) * self.levels[-1].shape[1] for k, each in enumerate(self.levels)]
-        delta = np.minimum(np.concatenate(after) + np.arange(len(model.tokens)), starts[-1])
-        labels = np.append(model.readout_between(*scores), ANY)  # of the edges, and of a state past them
-        self.machine = Machine(
-            np.vstack([delta, delta[-1]])[model.frame - 1 :] - (model.frame - 1), labels[model.frame - 1 :]
-        )
+        self.machine = self._machine(model.readout_between(*self._evaluated(table, [output])[output]), model.frame - 1)
+
+    def _machine(self, labels: Ints, start: int) -> Machine:
+        """A state is the latest edge, from the `start`, which ends the prefix. One more stands for all longer words."""
+        firsts, letters = np.cumsum([0, *(each.size for each in self.levels)]), self.levels[-1].shape[1]
+        leaving = [firsts[k + 1] + each.reshape(-1, 1) * letters for k, each in enumerate(self.levels)]
+        delta = np.minimum(np.concatenate(leaving) + np.arange(letters), firsts[-1])
+        return Machine(np.vstack([delta, delta[-1]])[start:] - start, np.append(labels, ANY)[start:])
 
     @property
     def _at(self) -> Ints:

@@ -20,14 +20,11 @@ BATCH = 512
 
 
 class Counts:
-    """A *box* has bounds on a multiple of the counts: a column for each letter, and a last one for the number 1.
-
-    Tokens are numbered: the letters, the prefix, the suffix.
-    """
+    """A *box* has bounds on a multiple of the counts: a column for each letter, and a last one for the number 1."""
 
     def __init__(self, network: Network, longest: float, budget: Budget) -> None:
         self.network, self.model, self.budget = network, (model := network.model), budget
-        self.ids, self._layer = np.array([*model.tokens, *model.prefix, *model.suffix]), functools.cache(Layer)
+        self.ids, self._layer = model.ids, functools.cache(Layer)
         self.columns = np.minimum(np.arange(len(self.ids)), len(model.tokens))  # of each token
         direct = below([network.output], lambda term: term.fetched)  # a mean alone does not ask which token is read
         self.reads = any(x is TOKEN or (x.selection and x.selection.weights != "mean") for x in direct)

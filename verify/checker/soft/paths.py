@@ -22,7 +22,7 @@ MULTIPLES = 1 / 16, 1 / 4, 1
 class Paths:
     """Sets of words: those with the tokens in `options` whose `moving` positions lead from state 0 to `finish`.
 
-    Arrays are by position, token, set and direction. A box has *limits*: upper bounds along each of its set's `axes`,
+    Arrays are by position, token, set and direction. A box has *faces*: upper bounds along each of its set's `axes`,
     and then along their opposites. Each axis lies within one head, and they are orthonormal.
     """
 
@@ -56,15 +56,15 @@ class Paths:
             ahead = (ahead[self.table] + gains[at, : self.table.shape[1]]).max(1)
         return np.asarray(ahead[0])
 
-    def _lowered(self, which: Ints, limits: Floats, added: list[Floats], halvings: int) -> Floats:
+    def _lowered(self, which: Ints, faces: Floats, added: list[Floats], halvings: int) -> Floats:
         values, least, most = (x[:, :, which] for x in (self.values, self.least, self.most))
-        step = np.abs(_widths(limits))
+        step = np.abs(_widths(faces))
         for _ in range(halvings):
-            above = values - (lower := limits - (step := step / 2))
+            above = values - (lower := faces - (step := step / 2))
             gains = np.maximum(above * least, above * most)
             best = self._best(which, np.concatenate([gains + each for each in added], -1))
-            limits = np.where((best <= 0).reshape(len(which), len(added), -1).any(1), lower, limits)
-        return limits
+            faces = np.where((best <= 0).reshape(len(which), len(added), -1).any(1), lower, faces)
+        return faces
 
     def boxes(self) -> tuple[Ints, Floats]:
         """The sets that have a path, and a box for each."""
@@ -72,29 +72,29 @@ class Paths:
         hull = np.where(self.options[..., None], self.values, -np.inf).max((0, 1))[which]
         return which, self._lowered(which, hull, [np.zeros(1)], HALVINGS) if len(which) else hull
 
-    def halves(self, which: Ints, limits: Floats, axis: Ints) -> tuple[Ints, Floats]:
+    def halves(self, which: Ints, faces: Floats, axis: Ints) -> tuple[Ints, Floats]:
         """Cut each box across an axis, and narrow each half to the paths that reach it, if any do."""
-        cut, limits, which = np.r_[axis, axis + self.axes.shape[1]], np.tile(limits, (2, 1)), np.tile(which, 2)
+        cut, faces, which = np.r_[axis, axis + self.axes.shape[1]], np.tile(faces, (2, 1)), np.tile(which, 2)
         rows, opposite = np.arange(len(cut)), np.roll(cut, len(axis))
-        limits[rows, cut] = middle = (limits[rows, cut] - limits[rows, opposite]) / 2
+        faces[rows, cut] = middle = (faces[rows, cut] - faces[rows, opposite]) / 2
         room = self.values[:, :, which, opposite] + middle
         inside = np.maximum(room * self.least[:, :, which, cut], room * self.most[:, :, which, cut])[..., None]
-        spans = np.abs(_widths(limits)) * self.most[:, :, which].sum((0, 1)) + 1e-30  # the usual size of each sum
+        spans = np.abs(_widths(faces)) * self.most[:, :, which].sum((0, 1)) + 1e-30  # the usual size of each sum
         added = [multiple * spans / spans[rows, cut, None] * inside for multiple in MULTIPLES]
-        limits = self._lowered(which, limits, added, HALVINGS_AFTER_A_CUT)
-        kept = (self._best(which, inside)[:, 0] >= 0) & (_widths(limits) >= 0).all(1)
-        return which[kept], limits[kept]
+        faces = self._lowered(which, faces, added, HALVINGS_AFTER_A_CUT)
+        kept = (self._best(which, inside)[:, 0] >= 0) & (_widths(faces) >= 0).all(1)
+        return which[kept], faces[kept]
 
-    def form(self, which: Ints, limits: Floats) -> Form:
+    def form(self, which: Ints, faces: Floats) -> Form:
         """The boxes, with a symbol for each axis."""
-        (upper, lower), axes = np.split(limits, 2, -1), self.axes[which]
+        (upper, lower), axes = np.split(faces, 2, -1), self.axes[which]
         centre, slopes = (
             np.einsum("sea,sa->se", axes, (upper - lower) / 2),
             axes.swapaxes(1, 2) * (upper + lower)[..., None] / 2,
         )
-        rest = 0 * centre + OWN * np.abs(limits).sum(1, keepdims=True)
+        rest = 0 * centre + OWN * np.abs(faces).sum(1, keepdims=True)
         return Form(centre - np.inf, centre + np.inf, centre, rest, slopes).tightened()
 
 
-def _widths(limits: Floats) -> Floats:
-    return np.asarray(limits + np.roll(limits, limits.shape[1] // 2, 1))
+def _widths(faces: Floats) -> Floats:
+    return np.asarray(faces + np.roll(faces, faces.shape[1] // 2, 1))

@@ -45,7 +45,7 @@ def check(claim: Statement, part: Part, budget: Budget) -> str:
 class Trellis:
     def __init__(self, network: Network, goal: Goal, longest: int, budget: Budget) -> None:
         self.network, self.model, self.goal, self.budget = network, (model := network.model), goal, budget
-        self.layer, self.ids = Layer(network.output), np.array([*model.tokens, *model.prefix, *model.suffix])
+        self.layer, self.ids = Layer(network.output), model.ids
         require(network.output.depth == 1 and "ties" not in self.layer.weights, "it is not one layer of softmax")
         goal.require_labels(model, network.output.example.size)
         self.pins_first, self.pins_last = not (network.end or model.prefix), bool(network.end and not model.suffix)
@@ -107,9 +107,9 @@ class Trellis:
         keys = np.moveaxis(scores[:, query, :count], 1, 3), self.values.map(lambda x: x[:count]), self.layer.owner
         return Paths(self.goal.table, moving, options, finish, *keys, self.budget), query
 
-    def _enclosure(self, paths: Paths, query: Ints, which: Ints, limits: Floats) -> Enclosure:
+    def _enclosure(self, paths: Paths, query: Ints, which: Ints, faces: Floats) -> Enclosure:
         rows = self._rows(np.full(len(which), self.network.end % len(paths.options)), query[which])
-        results = paths.form(which, limits).widened(error_of(self._flat, len(paths.options)))
+        results = paths.form(which, faces).widened(error_of(self._flat, len(paths.options)))
         return Enclosure(rows, self.layer.split(results))
 
     def _compare(self, word: Ints, scores: Floats) -> None:
@@ -123,14 +123,14 @@ class Trellis:
     def _halve(self, paths: Paths, query: Ints, allowed: Bools, size: int) -> int:
         waiting, count = [paths.boxes()], 0
         while waiting:
-            which, limits = waiting.pop()
+            which, faces = waiting.pop()
             if (count := count + len(which)) > MOST_PIECES:
                 raise NoRule(f"its bounds leave a label in doubt on words of {len(paths.options):,} tokens")
             if len(which):
-                found = self._enclosure(paths, query, which, limits)
+                found = self._enclosure(paths, query, which, faces)
                 labels = possible_labels(self.model, found.form(self.network.output))
                 rows = np.flatnonzero((labels & ~allowed[which]).any(1) | found.lost)
                 axis = found.influence(len(self.layer.owner)).argmax(1)
                 for some in (rows[k : k + size] for k in range(0, len(rows), size)):
-                    waiting.append(paths.halves(which[some], limits[some], axis[some]))
+                    waiting.append(paths.halves(which[some], faces[some], axis[some]))
         return count

@@ -20,6 +20,7 @@ from starfree.base.budget import Budget
 from starfree.verify.checker.errors import NoRule, Rejected, require
 from starfree.verify.checker.format import Json, Part, integers
 from starfree.verify.checker.machine import check_size
+from starfree.verify.checker.solver import solution
 from starfree.verify.checker.specifications.formulas import ARITHMETIC, LEAVES, Formula
 from starfree.verify.checker.specifications.read import Specification
 from starfree.verify.checker.statement import Statement
@@ -64,6 +65,16 @@ class Theory(Formula):
             self.runs.append(delta)
             rejects = self.every(self.make("!", self.equal(state, self.make("number", k))) for k in accepting)
             self.roots.append((self.make("!", rejects), True))
+        self._own_runs = len(self.runs)
+
+    def stored(self, lemmas: Sequence[tuple[int, bool, int]], backwards: bool, depth: int) -> Json:
+        """The data of a part with these lemmas, each a row with the direction and the depth of its induction."""
+        return {
+            "runs": self.runs[self._own_runs :],
+            "rows": [(op, args) for op, *args in self.rows],
+            "lemmas": [{"row": row, "backwards": way, "depth": steps} for row, way, steps in lemmas],
+            "last": {"backwards": backwards, "depth": depth},
+        }
 
     def added(self, rows: Sequence[tuple[Any, ...]]) -> list[int]:
         """Add another table, and return the place of each of its rows."""
@@ -172,14 +183,3 @@ class _Window:
                     found = z3.If(z3.And(before == state, self._letter[at] == letter), int(target), found)
                 return found
         return ARITHMETIC[op](*(self.number(each, at) for each in args))
-
-
-def solution(solver: z3.Solver, budget: Budget, *assumed: Any) -> Any:
-    """Values with which all is true, or None. z3 is asked in ever longer turns, between which it can be stopped."""
-    solver.set("ctrl_c", False)
-    answer, seconds = z3.unknown, 1.0
-    while answer == z3.unknown:
-        budget.check()
-        solver.set("timeout", int(1000 * min(seconds, budget.remaining)) + 1)
-        answer, seconds = solver.check(*assumed), min(2 * seconds, 1e6)
-    return solver.model() if answer == z3.sat else None

@@ -56,7 +56,8 @@ def lift(model: Operand, longest: float, budget: Budget) -> Network:
     proto, graph = model.proto, model.proto.graph
     versions = [each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")]
     require(min(versions, default=0) >= 13 and len(model.inputs) == len(graph.input), "its ONNX is of an old kind")
-    axis, lifter = model.position_axis, _Lifter(model)  # which shows that onnxruntime loads the file
+    axis = model.position_axis  # which shows that onnxruntime loads the file
+    lifter = _Lifter(model)
     for lifter.number, node in enumerate(graph.node):
         budget.check()
         try:

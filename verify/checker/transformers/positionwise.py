@@ -29,7 +29,7 @@ class Positionwise:
 
     def __init__(self, model: ModelFile, stored: set[str]) -> None:
         self.model, self.stored = model, stored
-        self.tokens = np.array([*model.tokens, *model.prefix, *model.suffix])
+        self.tokens = model.ids
         self.lookups: list[Term] = []  # by an index that is computed from positions alone, and may be out of range
 
     def _kind(self, op: str, given: dict[str, Any], args: list[Any]) -> Kind:

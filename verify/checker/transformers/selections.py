@@ -90,7 +90,7 @@ def _along(x: Term, given: dict[str, Any], axes: Any = None) -> list[int]:
 
 def _tie_step(number: int, op: str, given: dict[str, Any], *args: Any) -> list[Any] | None:
     scores = next(x for x in args if isinstance(x, Ties)).scores
-    if op == "Where" and isinstance(args[0], Ties) and args[0].stage == "nan":  # every check shows that no weight is
+    if op == "Where" and isinstance(args[0], Ties) and args[0].stage == "nan":  # every check excludes NaN
         require(args[2] is scores and isinstance(args[1], np.ndarray) and args[1].size == 1 >= args[1].ndim)
         return [scores]
     if op in ("ReduceSum", "CumSum"):

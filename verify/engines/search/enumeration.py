@@ -12,8 +12,8 @@ from starfree.base.budget import Budget
 from starfree.base.errors import Undecided
 from starfree.logic.language import Language
 from starfree.logic.program import NO_LABEL
-from starfree.verify.engines.search.exhaustive import Words
 from starfree.verify.engines.search.queries import Oracle
+from starfree.verify.engines.search.words import Words
 
 MOST_WORDS = 1 << 22  # of the greatest length
 
