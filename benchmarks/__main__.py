@@ -1,4 +1,4 @@
-"""Run every benchmark, or those named, and print Markdown. A peer that is not installed is left out with a note."""
+"""Run these benchmarks, or those named, and print Markdown. A peer that is not installed is left out with a note."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import platform
 import sys
 
-# Each needs no data from outside the repository. `python -m benchmarks.mlregtest FOLDER` does.
+# Each needs no data from outside the repository. `mlregtest`, `templates` and `deployment` take a folder.
 NAMES = [
     "extraction",
     "ic3_vs_abc",

@@ -113,7 +113,7 @@ class Model(Language):
             return self
         ids = list(self.description.tokens.values())
         tokens = {symbol: ids[self.alphabet.index(symbol)] for symbol in alphabet.symbols}
-        (other := copy.copy(self))._use(self.runner.over(replace(self.description, tokens=tokens)))
+        (other := copy.copy(self))._use(self.runner.over(replace(self.description, tokens=tokens)), self._real)
         return other
 
     def in_exact_arithmetic(self) -> Model:

@@ -32,7 +32,16 @@ class Formula:
         return self.has_past and not self.has_future
 
     def __reduce__(self) -> tuple[object, ...]:
-        return partial(make, symbol=self.symbol), (self.op, *self.args)
+        """Pickle as a flat list, since nesting may be deep."""
+        places = {part: k for k, part in enumerate(subformulas(self))}
+        return _from_rows, ([(part.op, [places[arg] for arg in part.args], part.symbol) for part in places],)
+
+
+def _from_rows(rows: Iterable[tuple[str, list[int], str]]) -> Formula:
+    parts: list[Formula] = []
+    for op, args, symbol in rows:
+        parts.append(make(op, *(parts[k] for k in args), symbol=symbol))
+    return parts[-1]
 
 
 _made: weakref.WeakValueDictionary[tuple[str, str, tuple[int, ...]], Formula] = weakref.WeakValueDictionary()

@@ -1,8 +1,8 @@
 """Programs: B-RASP (Yang, Chiang and Angluin 2024) with finite values in place of Booleans.
 
 A variable has one small non-negative integer at each position of the framed word, prefix + word + suffix.
-Models, formulas and automata all become programs, and the engines know nothing else. A variable with
-`backwards` set looks right instead of left: it is the mirror image of what its docstring says.
+Formulas, automata and finite-state models all become programs. A variable with `backwards` set looks right instead of
+left: it is the mirror image of what its docstring says.
 """
 
 from __future__ import annotations
@@ -164,7 +164,7 @@ class Run(Variable):
 Side = Literal["left", "right", "both"]
 
 
-class Counting(ABC):
+class CountingRule(ABC):
     """The rule by which a counting head computes its value. Row m has `counts[m, k]` keys of score `scores[m, k]`."""
 
     @abstractmethod
@@ -191,7 +191,7 @@ class CountingAttention(Variable):
     query: Variable
     key: Variable
     value: Variable
-    rule: Counting
+    rule: CountingRule
     backwards: bool = False
     both_sides: bool = False
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from starfree.automata.alphabet import Alphabet, Word, quote
+from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base import limits
 from starfree.base.arrays import Array, Ints
@@ -124,8 +125,6 @@ class Texts(Language):
 
     def _construct(self, budget: Budget) -> Moore:
         """Build the tree of the words' prefixes, with a rejecting sink as its last state."""
-        from starfree.automata.minimise import minimise
-
         children, accepting = dict[tuple[int, int], int](), []
         for word in sorted(self.words):
             state = 0

@@ -16,6 +16,7 @@ from starfree.automata.formats import SUFFIXES
 from starfree.base.budget import UNLIMITED, Budget, Progress
 from starfree.base.errors import InputError, Undecided
 from starfree.base.files import read_text
+from starfree.extract.run.description import sidecar_of
 from starfree.extract.run.folders import model_at
 from starfree.logic.language import Automaton, Language, Programmed
 from starfree.logic.simulate import as_rows, simulate
@@ -151,7 +152,8 @@ class Request:
     def __post_init__(self) -> None:
         if unknown := set(self.options) - set(Options.__annotations__):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        given = self.options
+        if (given := self.options).get("dialect") not in (None, "starfree", "spot"):
+            raise InputError(f"there is no dialect {given['dialect']!r}", "Choose starfree or spot.")
         self.budget = Budget.of(given.get("timeout"), given.get("progress"), given.get("jobs"), given.get("executor"))
 
     def languages(self, *operands: Operand, inherit: bool = False) -> list[Language]:
@@ -162,7 +164,7 @@ class Request:
             parts = iter(self._languages(operands, inherit))
         except Undecided:  # a report may still be written, and it must not replace an operand that was not read
             paths = [Path(each) for each in operands if isinstance(each, str | os.PathLike) and os.path.isfile(each)]
-            self.files += paths + [path.with_suffix(".toml") for path in paths if path.suffix.lower() == ".onnx"]
+            self.files += paths + [sidecar_of(path) for path in paths if path.suffix.lower() == ".onnx"]
             raise
         return [_assembled(whole, parts) for whole in wholes]
 
@@ -286,11 +288,10 @@ class Request:
         if not isinstance(operand, str | os.PathLike):
             return from_object(operand, self.budget)
         kind, colon, text = os.fspath(operand).partition(":")
+        name = str(operand) if len(str(operand)) <= 80 else str(operand)[:77] + "..."
         if isinstance(operand, str) and colon and kind.lower() in TEXTS:
-            name = operand if len(operand) <= 80 else operand[:77] + "..."
             return self.budget.wait_for(partial(self._read_text, kind.lower(), text, name, operand, known))
         if isinstance(operand, str) and operand.lower().startswith(TEMPLATE):
-            name = operand if len(operand) <= 80 else operand[:77] + "..."
             return from_texts(name, parse_template(text, name), operand)
         if isinstance(operand, str) and operand.lower().startswith(LIBRARY):
             return from_name(operand)
@@ -381,3 +382,8 @@ def _reading_order(operand: Operand) -> int:
     if suffix[1:] in (*TEXTS, "txt") and suffix != ".crasp":
         return 3
     return 1 if suffix in (".json", ".crasp") else 2 if suffix in SUFFIXES else 0
+
+
+def check_max_length(max_length: int | None) -> None:
+    if max_length is not None and max_length < 0:
+        raise InputError(f"the maximum length is {max_length}", "Give a number of letters, 0 or more.")

@@ -22,7 +22,7 @@ from starfree.extract.attention.entries import (
 from starfree.extract.attention.transformer import Transformer
 from starfree.extract.attention.walk import Walk
 from starfree.extract.ops.axes import Trace
-from starfree.extract.run.graph import node_name, nodes_in_order, opset_of, reads
+from starfree.extract.run.graph import node_name, nodes_in_order, opset_of, opsets_of, reads
 from starfree.extract.run.kernel import Kernel
 from starfree.extract.run.runner import Runner
 from starfree.extract.run.session import RuntimeFault, Tracer, as_executed
@@ -39,7 +39,7 @@ class Reader:
             self.tracer = Tracer(model)
         except RuntimeFault as fault:
             raise Declined(f"{runner.source} cannot be traced: {fault}") from None
-        opsets = tuple((each.domain, each.version) for each in model.opset_import)
+        opsets = opsets_of(model)
         self.runner, self.opset = runner, opset_of(model)
         self.kernels = [(Kernel(node, opsets), reads(node)) for node in nodes_in_order(model.graph)]
 

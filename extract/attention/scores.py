@@ -23,7 +23,7 @@ from starfree.extract.attention.transformer import Attention, Constant
 from starfree.extract.bounds.forms import OWN
 
 HIDING = 5000.0  # a key is hidden if its bias is this far below another's
-NEGLIGIBLE = 200.0  # a score this far below another gets a weight that underflows
+NEGLIGIBLE_GAP = 200.0  # a score this far below another gets a weight that underflows
 HUGE = 1e30  # no smaller number is near overflow
 
 
@@ -154,7 +154,7 @@ def _masked(scores: Scores, rounding: float) -> tuple[Floats, Floats, Floats, fl
     scale = np.where(hidden, -np.inf, scores.scale).max((0, 2))
     if ((scores.scale != scale[:, None]) & ~hidden).any():
         raise Unreadable("scales the scores of one head by different factors")
-    room = min(HUGE, float(gap.min(initial=np.inf, where=hidden)) - NEGLIGIBLE)
+    room = min(HUGE, float(gap.min(initial=np.inf, where=hidden)) - NEGLIGIBLE_GAP)
     largest = room / (2.1 * max(float(np.abs(scores.scale).max()), 1 / HUGE))
     bias, size = np.where(hidden, -np.inf, scores.bias), np.where(hidden, 0, scores.bias_size)
     return scale, bias, size, min(largest, HUGE / scores.growth)

@@ -26,7 +26,7 @@ from starfree.extract.attention.entries import (
 from starfree.extract.attention.scores import Scores, Weights, attend, pool
 from starfree.extract.attention.transformer import Constant, Operand, Step
 from starfree.extract.ops.axes import Trace, TracedNode, labels_of, mixed_axes, subscripts
-from starfree.extract.ops.table import UNKNOWN, is_random
+from starfree.extract.ops.table import UNKNOWN, is_causal, is_random
 from starfree.extract.run.kernel import Kernel
 
 Tensor = Entries | Scores | Weights
@@ -272,8 +272,8 @@ class Walk:
         scores = scores.times(np.array(given.get("scale") or q.shape[-1] ** -0.5))
         scores = replace(scores, roundings=scores.roundings + 6)  # it may scale both factors by the square root
         masks = [view.trace[name] for name in names[3:] if name]
-        masks += [np.tri(q.shape[2], k.shape[2], dtype=bool)] * bool(given.get("is_causal"))
-        if any(mask.shape[-1] != k.shape[2] for mask in masks) or (given.get("is_causal") and q.shape[2] != k.shape[2]):
+        masks += [np.tri(q.shape[2], k.shape[2], dtype=bool)] * is_causal(given)
+        if any(mask.shape[-1] != k.shape[2] for mask in masks) or (is_causal(given) and q.shape[2] != k.shape[2]):
             raise Unreadable("has a mask that does not fit its queries and keys")
         for mask in masks:  # the kernel may hide a key by adding the least float
             scores = scores.plus(np.where(mask, 0, float(np.finfo(np.float32).min)) if mask.dtype == bool else mask)

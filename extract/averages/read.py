@@ -20,7 +20,7 @@ from starfree.extract.bounds.intervals import Cells
 from starfree.extract.lift import network as n
 from starfree.extract.lift.evaluate import KEY, QUERY, Evaluation, Use
 from starfree.extract.run.runner import Runner
-from starfree.extract.tables.counting import UNDERFLOW
+from starfree.extract.tables.counting import UNDERFLOW_GAP
 from starfree.extract.tables.scoring import Scoring
 from starfree.logic.counting.terms import ZERO, Linear, Terms
 from starfree.logic.program import Fidelity
@@ -181,7 +181,7 @@ class _Reader:
                 return [Value(terms.latest(key, value)) for value in values]
         elif not key.parts and np.isfinite(top := off.max(1, keepdims=True)).all():
             seen, offset = off == top, len(at) - 1 - int(off[-1].argmax())
-            if (seen | (off < top.astype(np.float64) - UNDERFLOW)).all():
+            if (seen | (off < top.astype(np.float64) - UNDERFLOW_GAP)).all():
                 if (seen == past).all():
                     return [average(terms, value) for value in values]
                 if (seen == (at == np.maximum(at - offset, 0)[:, None])).all():

@@ -27,6 +27,7 @@ from starfree.base.arrays import Array
 from starfree.extract.batch.prefixes import Plan, Step
 from starfree.extract.batch.rules import Check, Unbatchable
 from starfree.extract.ops.axes import subscripts
+from starfree.extract.ops.table import is_causal
 from starfree.extract.run.graph import node_name
 
 LIMITS = [2.0**k for k in (40, 20, 12, 10, 8, 6, 5, 4, 3, 2)]  # on the size of queries and keys: the first that will do
@@ -164,7 +165,7 @@ class Guards:
         queries, name = self._trace[node.input[0]], (*node.input, "")[3]
         if opened != dict.fromkeys((1, 2), queries.ndim - 2) or name in self._plan.varying or queries.itemsize < 4:
             return False
-        mask = self._trace[name] if name else np.tri(count, dtype=bool) | (not given.get("is_causal"))
+        mask = self._trace[name] if name else np.tri(count, dtype=bool) | (not is_causal(given))
         if mask.shape[-2:] != (count, count):
             return False
         bias = np.where(mask, 0, -(2.0**100)) if mask.dtype == bool else mask  # the kernel's own is lower still

@@ -25,7 +25,7 @@ from starfree.extract.run.graph import nodes_in_order, varying_with
 from starfree.extract.run.runner import Runner
 from starfree.extract.run.session import RuntimeFault, Tracer, as_executed
 
-SHORT, LONG = 5, 7  # letters of the word that is traced, and of its prefix
+SHORT, LONG = 5, 7  # letters of the prefix that is traced, and of the whole word
 MOST_TRIES = 3
 
 _close = partial(np.allclose, rtol=1e-3, atol=1e-4)

@@ -15,6 +15,7 @@ from starfree.base.arrays import Array
 from starfree.extract.batch.causal import Guards
 from starfree.extract.batch.prefixes import Plan, Step
 from starfree.extract.batch.rules import Node, Unbatchable, Vectoriser
+from starfree.extract.ops.table import is_causal
 from starfree.extract.run.graph import attributes, node_name
 
 
@@ -121,7 +122,7 @@ class Stages(Vectoriser):
         op = node.op_type
         if op == "Expand" and node.input[1] not in self.stacked:
             node.input[1] = self._named(np.array(self.shape(node.output[0]), np.int64))
-        elif op == "Attention" and attributes(node).get("is_causal"):
+        elif op == "Attention" and is_causal(attributes(node)):
             keys = self.shape(node.input[1])[-2]
             node.input[3:4] = [self._named(np.tri(self._stop, keys, dtype=bool)[self._start :])]
             next(each for each in node.attribute if each.name == "is_causal").i = 0

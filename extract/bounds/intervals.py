@@ -87,6 +87,9 @@ def _radius_in_reals(
     moved = sum(radius for radius in radii if radius is not None) > 0
     rounded = (moved | ~_is_exact(op, centres, result)) & np.isfinite(result)
     info = np.finfo(result.dtype)
+    if op == "Sum" and len(centres) > 2:  # a partial sum may lose more than the result holds
+        sizes = (np.abs(x, dtype=np.float64) + (0 if r is None else r) for x, r in zip(centres, widened, strict=True))
+        found = found + len(centres) * float(info.eps) * sum(sizes)
     return np.where(rounded, found + float(info.eps) * (np.abs(result) + found) + float(info.smallest_subnormal), found)
 
 

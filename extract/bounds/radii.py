@@ -16,7 +16,7 @@ import numpy as np
 
 from starfree.base.arrays import Array, Floats
 from starfree.extract.ops.axes import TracedNode, mixed_axes, subscripts
-from starfree.extract.ops.table import UNKNOWN
+from starfree.extract.ops.table import STANDARD, UNKNOWN
 from starfree.extract.run.kernel import Kernel, fits
 
 ULPS = 4
@@ -27,7 +27,7 @@ MEANS = ("ReduceMean", "GlobalAveragePool")
 
 def traced(kernel: Kernel, operands: Sequence[Array]) -> TracedNode:
     """Return the kernel's node with these operands, for questions about its axes."""
-    opset = max(version for domain, version in kernel.opsets if domain in ("", "ai.onnx"))
+    opset = max(version for domain, version in kernel.opsets if domain in STANDARD)
     return TracedNode(kernel.node, dict(zip(filter(None, kernel.node.input), operands, strict=True)), opset)
 
 

@@ -11,7 +11,7 @@ from starfree.extract.bounds.forms import OWN, TINY, Form, gamma
 from starfree.extract.bounds.intervals import Cells
 from starfree.extract.counts.cones import Cones
 from starfree.extract.lift.network import Attended, Mixed
-from starfree.extract.tables.counting import UNDERFLOW
+from starfree.extract.tables.counting import UNDERFLOW_GAP
 
 Kind = Literal["mean", "softmax", "average", "unique"]
 
@@ -84,7 +84,7 @@ class Average:
             unit, steps = self.unit, terms + 8
             if self.kind == "softmax":
                 # Each exponential is off by a few units, and by the rounding of its distance from the top score.
-                steps = steps + 16 + 2 * min(float(np.ptp(self.scores.centre)) + 1, UNDERFLOW)
+                steps = steps + 16 + 2 * min(float(np.ptp(self.scores.centre)) + 1, UNDERFLOW_GAP)
                 common = gamma(terms * unit)
                 slopes.append((common * mean)[:, :, None, None] * in_head)
                 moved = (leeway * np.abs(apart) + high * radius).sum(2)
@@ -111,7 +111,7 @@ class Average:
         size, info = np.maximum(-low, high), np.finfo(term.dtype)
         rest = (high - low) / 2 + (mass + OWN) * size
         if not self.real:
-            error = gamma(np.array((2 * longest + 24 + 2 * UNDERFLOW) * self.unit)) * (1 + mass)
+            error = gamma(np.array((2 * longest + 24 + 2 * UNDERFLOW_GAP) * self.unit)) * (1 + mass)
             rest = rest + error * size + 2 * longest * max(float(info.smallest_subnormal), 1e-37) * (1 + size)
             if self.kind == "mean":
                 rest = np.where(2 * longest * size < float(info.max), rest, np.inf)

@@ -40,7 +40,7 @@ from starfree.extract.lift.network import (
 )
 from starfree.extract.ops.table import may_fail
 from starfree.extract.run.runner import Runner
-from starfree.extract.tables.counting import UNDERFLOW, side_of
+from starfree.extract.tables.counting import UNDERFLOW_GAP, side_of
 from starfree.extract.tables.scoring import Scoring
 from starfree.logic.program import NO_LABEL, Fidelity
 
@@ -165,7 +165,7 @@ class CountModel:
             seen = scoring.of_head(head, queries, keys, visible[0].at)[0]
             for region in hidden:  # which the row that is read does not have, but the others must stay finite
                 masked = scoring.of_head(head, queries, keys, region.at)[0]
-                if not scoring.keeps_apart(head, seen, masked, UNDERFLOW):
+                if not scoring.keeps_apart(head, seen, masked, UNDERFLOW_GAP):
                     raise NotCounting("its mask leaves weight on the keys that it hides")
         found = scoring.scores(queries, keys, self.visible[term])[0]
         if not np.isfinite(found.centre + found.spread).all():

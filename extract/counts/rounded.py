@@ -13,7 +13,7 @@ from starfree.extract.bounds.intervals import Cells
 from starfree.extract.counts.average import Average
 from starfree.extract.counts.cones import Cones
 from starfree.extract.lift.network import Mixed
-from starfree.extract.tables.counting import UNDERFLOW, Rounding
+from starfree.extract.tables.counting import UNDERFLOW_GAP, Rounding
 from starfree.extract.tables.scoring import Scoring
 
 MOST_CASES = 256  # ways in which the doubtful weights of one vector may round
@@ -33,7 +33,7 @@ class RoundedSum:
         """Enclose the result. A token's keys weigh count times weight, which is also near their unrounded share."""
         few, many = cones.low, cones.high
         (count, keys), roundings = few.shape, self.roundings
-        error = gamma((many.sum(1, keepdims=True) + 24 + 2 * UNDERFLOW) * self.average.unit)
+        error = gamma((many.sum(1, keepdims=True) + 24 + 2 * UNDERFLOW_GAP) * self.average.unit)
         least, most = self.average.weights(cones, queries)
         centre, rest = np.zeros((2, count, len(queries), self.term.head.size))
         slopes = np.zeros((count, len(queries), len(roundings), keys, self.term.head.size))

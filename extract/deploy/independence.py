@@ -19,7 +19,7 @@ from starfree.extract.deploy.batcher import Batcher
 from starfree.extract.deploy.numbering import MASKED, NoRule, Numbering, unknown
 from starfree.extract.edit.graph import hollowed
 from starfree.extract.ops.table import is_random, op_of
-from starfree.extract.run.graph import node_name, nodes_in_order, reads, varying_with
+from starfree.extract.run.graph import node_name, nodes_in_order, opsets_of, reads, varying_with
 from starfree.extract.run.runner import Runner
 from starfree.extract.run.session import Session
 from starfree.extract.write.emit import Emitter
@@ -49,7 +49,7 @@ class Independence:
         self._batcher, self._runner, self._budget = batcher, batcher.runner, budget
         model, self._large = hollowed(self._runner.model)
         self._nodes = nodes_in_order(model.graph, [self._runner.output])
-        self._opsets = tuple((each.domain, each.version) for each in model.opset_import)
+        self._opsets = opsets_of(model)
         self._tokens = self._runner.inputs[0].name
         self._random = np.random.default_rng(0)
         self._weights = _weights(self._nodes, self._runner)

@@ -22,7 +22,7 @@ import onnx
 
 from starfree.base.arrays import Array
 from starfree.extract.ops.axes import Trace, TracedNode, labels_of, mixed_axes, parallel_axes, subscripts
-from starfree.extract.ops.table import UNKNOWN, is_random
+from starfree.extract.ops.table import STANDARD, UNKNOWN, is_random
 from starfree.extract.run.kernel import Kernel, Opsets
 
 FLOOR = -1e4
@@ -86,7 +86,7 @@ class Numbering:
         self, nodes: Sequence[onnx.NodeProto], opsets: Opsets, trace: Trace, weights: set[str], masking: bool
     ) -> None:
         self._nodes, self._opsets, self._trace, self._weights, self._masking = nodes, opsets, trace, weights, masking
-        self._opset = max(version for domain, version in opsets if domain in ("", "ai.onnx"))
+        self._opset = max(version for domain, version in opsets if domain in STANDARD)
         self._numbers: dict[str, Array] = {}
         self._masks: set[str] = set()  # the tensors that hold masked scores
 

@@ -1,4 +1,4 @@
-"""Rules for operators that only move entries, and for those that make sizes and ranges."""
+"""Rules for operators that only move entries, and for those that give sizes."""
 
 from __future__ import annotations
 

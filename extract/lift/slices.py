@@ -43,7 +43,7 @@ def _slice_positions(call: Call, tensor: Tensor, axis: int, start: Expr, end: Ex
     ordinal = tensor.axes.index(axis)
     extra = tensor.extras[ordinal]
 
-    def place(index: Expr) -> tuple[int, int]:  # (0, k) is entry k; (1, k) is k past the last entry but one
+    def place(index: Expr) -> tuple[int, int]:  # (0, k) is entry k; (1, k) is the axis's size plus k
         slope, shift = ex.affine(index) or (2, 0)
         if abs(shift) >= FAR and not slope and not -extra <= shift < 0:
             if abs(shift) < ex.ENDLESS:

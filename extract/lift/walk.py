@@ -55,12 +55,12 @@ from starfree.extract.lift.tensors import (
     symbolic,
     value_of,
 )
-from starfree.extract.lift.unread import TYPE_ONLY, that_may_fail, unread_nodes
 from starfree.extract.ops.table import CONTRIB, OPS, STANDARD, UNKNOWN, names
 from starfree.extract.run.graph import Contents, attributes, node_name, nodes_in_order, reads, stored_names, subgraphs
 from starfree.extract.run.inputs import Input
 from starfree.extract.run.runner import Runner
 from starfree.extract.run.session import RuntimeFault, Tracer, as_executed
+from starfree.extract.run.unread import TYPE_ONLY, that_may_fail, unread_nodes
 
 RULES: dict[str, Callable[[Call], list[Tensor]]] = {
     **{name: arithmetic.compute for name, op in OPS.items() if op.mixes != "all" and op.kind != "convolution"},

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from starfree.base.arrays import Array
-from starfree.extract.ops.table import op_of
+from starfree.extract.ops.table import is_causal, op_of
 from starfree.extract.run.graph import attributes, node_name
 
 Trace = Mapping[str, Array]  # every tensor of one run, by name
@@ -225,7 +225,7 @@ def _passing(view: TracedNode) -> list[Labels]:
         return [[axis if slice_bounds(view).get(axis, slice(0, 0, 1)).step == 1 else None for axis in range(rank)]]
     if op == "Attention" and not given.get("softcap") and "softmax_precision" not in given:
         queries = [[rank - 2 if k == len(shape) - 2 else None for k in range(len(shape))] for shape in shapes[:4]]
-        plain = not (given.get("is_causal") and len(shapes) > 3) and not any(view.node.input[4:])
+        plain = not (is_causal(given) and len(shapes) > 3) and not any(view.node.input[4:])
         return [queries[0], *([None] * len(shape) for shape in shapes[1:3]), *queries[3:]] if plain else []
     if op == "Trilu" or (op == "MatMulInteger" and any(math.prod(shape) > 1 for shape in shapes[2:])):
         return []

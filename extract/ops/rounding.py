@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from starfree.extract.ops.axes import NodeView, Shape, mixed_axes, subscripts
+from starfree.extract.ops.table import REPEATABLE
 
 ONE_PASS = 128  # terms that a matrix product adds in one pass, whatever its shape
 
@@ -21,7 +22,7 @@ def is_noisy(view: NodeView, dtype: np.dtype[Any], shape: Shape) -> bool:
     kind, rounding = view.facts.kind, view.facts.rounding
     if view.op == "Pow":  # a single base, or several exponents, take another routine, which also overflows otherwise
         return math.prod(view.shapes[1]) > 1 or math.prod(shape) == 1
-    if dtype.kind != "f" or rounding in ("exact", "ieee", "same everywhere"):
+    if dtype.kind != "f" or rounding in REPEATABLE:
         return False
     if kind == "reduction":
         return _is_noisy_reduction(view, dtype, shape)

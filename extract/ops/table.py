@@ -32,6 +32,7 @@ Rounding = Literal[
     "by shape",  # the order of a sum depends on the shapes: `rounding.py` lists those that are safe
 ]
 Mixes = Literal["axis", "axes", "from axis", "last", "last two", "channels", "spatial", "all but first", "all"]
+REPEATABLE = ("exact", "ieee", "same everywhere")  # the roundings that do not depend on where an entry lies
 STANDARD, CONTRIB = ("", "ai.onnx"), ("com.microsoft",)
 
 
@@ -252,3 +253,8 @@ def is_random(node: NodeProto) -> bool:
 def may_fail(node: NodeProto, dtype: np.dtype[Any]) -> bool:
     """Return whether the node's second input can stop a run: as an index, or as a divisor if `dtype` is integers."""
     return op_of(node).kind == "index" or (node.op_type in ("Div", "Mod") and dtype.kind != "f")
+
+
+def is_causal(attributes: Mapping[str, object]) -> bool:
+    """Tell whether an Attention node hides later keys. For onnxruntime, only the value 1 says so."""
+    return attributes.get("is_causal") == 1

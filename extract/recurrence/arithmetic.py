@@ -12,8 +12,7 @@ import onnx
 from starfree.base.arrays import Array
 from starfree.extract.ops.axes import TracedNode, mixed_axes
 from starfree.extract.recurrence import operations
-from starfree.extract.recurrence.cells import UnreadableError
-from starfree.extract.recurrence.recurrence import Wire, Wiring
+from starfree.extract.recurrence.recurrence import UnreadableError, Wire, Wiring
 from starfree.extract.recurrence.tensors import Stream, Tensor, at_one
 from starfree.extract.run.kernel import Kernel
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from starfree.base.arrays import Array
 from starfree.extract.recurrence.operations import ACTIVATIONS, ADD, MIX, Operation, known_within, linear, multiply
-from starfree.extract.recurrence.recurrence import State, Wire, Wiring
+from starfree.extract.recurrence.recurrence import State, UnreadableError, Wire, Wiring
 
 USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -18,10 +18,6 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 # rounding is monotone and tanh lies in [-2, 2]. They need the gate in [0, 1], which `known_within` checks.
 GRU_STATE = 2.0  # with a gate z, z * 2 + (1 - z) * 2 rounds to at most 2, in either order of operations
 LSTM_CELL = 2.0**26  # at which adding 2 rounds to adding nothing
-
-
-class UnreadableError(Exception):
-    """A node is no part of a recurrence that can be bounded. The message completes a sentence about that node."""
 
 
 class Cell:

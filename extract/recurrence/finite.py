@@ -12,8 +12,8 @@ from starfree.base import limits
 from starfree.base.arrays import Array, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import LimitReached, Undecided
-from starfree.extract.recurrence.cells import UnreadableError
-from starfree.extract.recurrence.step import Step
+from starfree.extract.recurrence.recurrence import UnreadableError
+from starfree.extract.recurrence.step import ExactStep
 from starfree.extract.run.runner import Runner
 from starfree.logic.program import Fidelity
 
@@ -33,8 +33,8 @@ class FiniteRecurrence:
         self._bytes = 0
 
     @cached_property
-    def _step(self) -> Step:
-        return Step(self._runner)
+    def _step(self) -> ExactStep:
+        return ExactStep(self._runner)
 
     def machine(self, budget: Budget) -> Moore:
         """Return the machine, which is not minimal. Raises `Undecided`."""

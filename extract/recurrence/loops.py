@@ -13,7 +13,7 @@ import onnx
 
 from starfree.base.arrays import Array
 from starfree.extract.ops.table import STANDARD
-from starfree.extract.recurrence.cells import UnreadableError
+from starfree.extract.recurrence.recurrence import UnreadableError
 from starfree.extract.recurrence.tensors import MOST_TOKENS, Sizes, Stream, Tensor, at_one
 from starfree.extract.run.graph import attributes, nodes_in_order, reads
 from starfree.extract.run.kernel import Kernel

@@ -11,11 +11,11 @@ from starfree.base import limits
 from starfree.base.arrays import Array, Ints
 from starfree.base.errors import Declined
 from starfree.extract.recurrence.arithmetic import computed
-from starfree.extract.recurrence.cells import Cell, UnreadableError
+from starfree.extract.recurrence.cells import Cell
 from starfree.extract.recurrence.operations import gather
-from starfree.extract.recurrence.recurrence import Recurrence, State, Wire, Wiring
+from starfree.extract.recurrence.recurrence import Recurrence, State, UnreadableError, Wire, Wiring
 from starfree.extract.recurrence.tensors import Sizes, Stream, Tensor, at_one, slope_of
-from starfree.extract.recurrence.walk import NOT_RECURRENT, REPEATABLE, Walk
+from starfree.extract.recurrence.walk import NOT_RECURRENT, Walk
 from starfree.extract.run.graph import nodes_in_order
 from starfree.extract.run.kernel import Kernel
 from starfree.extract.run.runner import Runner
@@ -57,7 +57,8 @@ class _Wirer(Walk):
         moves = facts.kind in ("reshape", "move") or op in ("Gather", "Dropout")
         data = len(operands) if op == "Concat" else 1
         rest_fixed = not any(isinstance(x, Stream) for x in operands[data:])
-        looks_up = op == "Gather" or (facts.kind == "elementwise" and facts.rounding in REPEATABLE[:2] and op != "Sum")
+        rounds_once = facts.kind == "elementwise" and facts.rounding in ("exact", "ieee") and op != "Sum"
+        looks_up = op == "Gather" or rounds_once
         if all(x.table is not None for x in streams) and (looks_up or ((moves or op == "OneHot") and rest_fixed)):
             if self.tokens * sum(one.nbytes for one in ones) > limits.MEMORY_BYTES // 64:
                 raise UnreadableError("has too large a table of tokens")

@@ -17,6 +17,10 @@ CHAIN = 64  # steps, after which a long chain of them forgets its symbols
 MOST_BLOCKS = 8  # of slopes that wait to be summed
 
 
+class UnreadableError(Exception):
+    """A node is no part of a recurrence that can be bounded. The message completes a sentence about that node."""
+
+
 class Step(NamedTuple):
     result: Wire
     operation: Operation

@@ -14,8 +14,8 @@ import onnx
 
 from starfree.base.arrays import Array
 from starfree.extract.ops.rounding import is_noisy
-from starfree.extract.ops.table import STANDARD, UNKNOWN, is_random, op_of
-from starfree.extract.recurrence.cells import UnreadableError
+from starfree.extract.ops.table import REPEATABLE, STANDARD, UNKNOWN, is_random, op_of
+from starfree.extract.recurrence.recurrence import UnreadableError
 from starfree.extract.recurrence.tensors import Stream, Tensor, at_one
 from starfree.extract.recurrence.walk import NOT_RECURRENT, Walk
 from starfree.extract.run.graph import Contents, node_name, nodes_in_order, reads, stored_names, subgraphs
@@ -105,14 +105,14 @@ def _check_alignment(scan: onnx.NodeProto, carried: int, doubles: bool) -> None:
         names = {node.input[0], node.output[0]} if node.input else set()
         if (op_of(node).kind == "reshape" or node.op_type in ("Identity", "Dropout", "Cast")) and names & moving:
             moving |= names
-    steady = ("exact", "ieee", "same everywhere", *["by position in float64"] * (not doubles))
+    steady = (*REPEATABLE, *["by position in float64"] * (not doubles))
     for node in nodes:
         safe = op_of(node).rounding in steady or (node.op_type in ("MatMul", "Gemm") and not doubles)
         if not safe and moving & {*reads(node), *node.output}:
             raise UnreadableError(f"the {node_name(node)} may round differently at another position")
 
 
-class Step:
+class ExactStep:
     """Takes a state and a token to the next state and the scores. A state is a row of bytes.
 
     Raises `UnreadableError`, and so does a call if the step gives NaN or does not run.

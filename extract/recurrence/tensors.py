@@ -10,8 +10,7 @@ import numpy as np
 
 from starfree.base.arrays import Array, Floats, Ints
 from starfree.extract.ops.axes import TracedNode, labels_of, slice_bounds
-from starfree.extract.recurrence.cells import UnreadableError
-from starfree.extract.recurrence.recurrence import Wire
+from starfree.extract.recurrence.recurrence import UnreadableError, Wire
 
 MOST_TOKENS = 2**31 - 1  # a length that int32 holds, and past which a Slice takes all
 

@@ -18,11 +18,10 @@ import onnx
 from starfree.base import limits
 from starfree.base.arrays import Array, Ints
 from starfree.extract.bounds.zonotopes import UnboundedError
-from starfree.extract.lift.unread import unread_obstacles
 from starfree.extract.ops.axes import TracedNode, slice_bounds
-from starfree.extract.ops.table import STANDARD, UNKNOWN, is_random
-from starfree.extract.recurrence.cells import UnreadableError
+from starfree.extract.ops.table import REPEATABLE, STANDARD, UNKNOWN, is_random
 from starfree.extract.recurrence.loops import LIST_OPERATORS, read_list, read_loop
+from starfree.extract.recurrence.recurrence import UnreadableError
 from starfree.extract.recurrence.tensors import (
     MOST_TOKENS,
     Sizes,
@@ -36,14 +35,14 @@ from starfree.extract.recurrence.tensors import (
     takes_last,
 )
 from starfree.extract.run.flow import Flow
-from starfree.extract.run.graph import node_name, opset_of
+from starfree.extract.run.graph import node_name, opset_of, opsets_of
 from starfree.extract.run.inputs import Input
 from starfree.extract.run.kernel import Kernel
 from starfree.extract.run.runner import Runner
 from starfree.extract.run.session import RuntimeFault
+from starfree.extract.run.unread import unread_obstacles
 
 HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-REPEATABLE = ("exact", "ieee", "same everywhere")  # the roundings that do not depend on where an entry lies
 NOT_RECURRENT = "its output does not come from the last step of a recurrence"
 
 
@@ -80,7 +79,7 @@ class Walk(ABC):
         self.runner, self.flow, self.tensors, self.tokens, self.fixed = runner, flow, tensors, len(ids), fixed
         self.lists: dict[str, Stream | None] = {}  # ONNX's sequences: an item for each position, or none at all
         self.loop_states: dict[str, list[int]] = {}  # by a Loop's first result: which of its carried values are states
-        self.opsets = tuple((each.domain, each.version) for each in flow.model.opset_import)
+        self.opsets = opsets_of(flow.model)
         self.opset = opset_of(flow.model)
 
     def scores(self) -> Stream:

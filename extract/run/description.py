@@ -103,7 +103,7 @@ def _hint(key: str, value: object) -> str:
             return f"Move {name} above the line [inputs]." if name in RULES else f"Correct {quote(str(name))}."
         if key != "inputs" and not _is_id(entry):
             if name in RULES:
-                return f"Move {name} above the line [tokens]."
+                return f"Move {name} above the line [{key}]."
             if isinstance(entry, Mapping):
                 return f"Put the symbol that starts with {quote(f'{name}.')} in double quotes."
             return f"Give {quote(str(name))} a whole number from 0 up, without quotes."

@@ -18,7 +18,7 @@ from starfree.extract.run.graph import attributes, is_hollow, nodes_in_order, re
 from starfree.extract.run.session import Session
 
 RESHAPES = names_of("reshape") | {"Identity", "Cast", "Transpose"}
-RECURRENT, SIZES = names_of("recurrent"), names_of("shape")
+CELLS, SIZES = names_of("recurrent"), names_of("shape")
 LARGE = 1 << 20  # entries of a weight that a `Cut` does not copy
 MIXING_NODES = 3  # that are looked into where the output hides what they do
 _WITH_SUBGRAPHS = ("If", "Loop", "Scan", "SequenceMap")
@@ -121,7 +121,7 @@ class Flow:
         order: list[int | None] = list(range(rank))
         while len(nodes := self.readers(name)) >= 1 and (node := nodes[0]).input[0] == name:
             op, given = node.op_type, attributes(node.proto)
-            if op in ("Conv", "MatMul", *RECURRENT) and node.input[1] not in self.computed:
+            if op in ("Conv", "MatMul", *CELLS) and node.input[1] not in self.computed:
                 return order[1 if op == "Conv" and len(order) > 1 else -1]
             if op == "Transpose" and len(given.get("perm", order)) == len(order):
                 order = [order[k] for k in given["perm"]] if "perm" in given else order[::-1]

@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import Message  # type: ignore[import-untyped, unused-ignore]
 
 from starfree.automata.alphabet import quote
-from starfree.extract.ops.table import op_of
+from starfree.extract.ops.table import STANDARD, op_of
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
@@ -138,6 +138,10 @@ def nodes_in_order(graph: onnx.GraphProto, outputs: Iterable[str] | None = None)
     return [nodes[k] for k in graphlib.TopologicalSorter(needs).static_order()]
 
 
+def opsets_of(model: onnx.ModelProto) -> tuple[tuple[str, int], ...]:
+    return tuple((each.domain, each.version) for each in model.opset_import)
+
+
 def opset_of(model: onnx.ModelProto) -> int:
     """Return the version of the standard operators that the model uses."""
-    return max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=1)
+    return max((each.version for each in model.opset_import if each.domain in STANDARD), default=1)

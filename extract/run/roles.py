@@ -12,7 +12,7 @@ import onnx
 from starfree.automata.alphabet import quote
 from starfree.base import limits
 from starfree.extract.run.description import MASKS, ROLES
-from starfree.extract.run.flow import RECURRENT
+from starfree.extract.run.flow import CELLS
 from starfree.extract.run.inputs import Input
 from starfree.extract.run.trials import STATED, Trials
 
@@ -116,7 +116,7 @@ def _role(trials: Trials, given: Input) -> tuple[str, str]:
         named = ""
     if named in ("", "zeros", "length"):
         for node, k in trials.flow.uses(given.name):
-            if node.op_type in RECURRENT and _RECURRENT_OPERANDS.get(k, "?") in (named or "zeros length"):
+            if node.op_type in CELLS and _RECURRENT_OPERANDS.get(k, "?") in (named or "zeros length"):
                 return _RECURRENT_OPERANDS[k], f"the graph passes it to {node.op_type}"
     if named == "zeros" and trials.flow.is_index(given.name):  # such as "states", for tokens that name states
         named = ""

@@ -18,7 +18,7 @@ from starfree.extract.tables.recency import is_entrywise
 from starfree.extract.tables.scoring import Region, Scoring
 from starfree.logic import program as p
 
-UNDERFLOW = 110.0  # a score this far below the top has the weight 0 in float32
+UNDERFLOW_GAP = 110.0  # a score this far below the top has the weight 0 in float32
 REMEDY = "Try --max-length, or `starfree discretise`."
 
 
@@ -89,7 +89,7 @@ class Rounding:
         gap = scores - np.where(counts > 0, scores, -np.inf).max(1, keepdims=True)
         odds = np.exp(np.clip(gap, -700, 700) if self.shares.kind == "softmax" else 700 * np.sign(gap))
         tops, total = (counts * (gap == 0)).sum(1, keepdims=True), (counts * odds).sum(1, keepdims=True)
-        error = (counts.sum(1, keepdims=True) + 16 + 2 * min(float(np.ptp(scores)), UNDERFLOW)) * self.unit
+        error = (counts.sum(1, keepdims=True) + 16 + 2 * min(float(np.ptp(scores)), UNDERFLOW_GAP)) * self.unit
         share = odds / (total + odds * (gap > 0))
         low, high = share * (1 - error), share * (1 + error) + 1e-37
         # The top keys add exactly 1 each, so their share is never above 1 / tops, and is that if they are alone.
@@ -123,7 +123,7 @@ class Rounding:
         return Cells(np.where(fits, total, 0).astype(kind), radius if radius.any() else None)
 
 
-class RoundedHead(p.Counting):
+class RoundedHead(p.CountingRule):
     """A head with rounded weights, as a counting rule of a program. `sums` numbers its outputs."""
 
     def __init__(
@@ -151,7 +151,7 @@ class RoundedHead(p.Counting):
             raise Undecided(f"the scores of {self.name} are not exact and finite", "Round them, as `discretise` does.")
         for region in self.hidden:
             masked = self.scoring.of_head(self.number, queries, keys, region.at)[0]
-            if not self.scoring.keeps_apart(self.number, seen, masked, UNDERFLOW):
+            if not self.scoring.keeps_apart(self.number, seen, masked, UNDERFLOW_GAP):
                 raise Undecided(f"the mask of {self.name} leaves some weight on the keys that it hides", REMEDY)
             self.rounding.leaks |= bool(np.isfinite(masked.centre).any())
         return seen.centre.astype(np.float64)

@@ -62,7 +62,8 @@ class Source:
 class Tabulation:
     """A model's `program`, with the numbers behind its values.
 
-    Subclasses change what is tabulated by overriding `_build`, `_layer`, `_head` and `_values`.
+    Subclasses change what is tabulated by overriding `_build`, `_layer`, `_head` and `_values`, and how it is used by
+    `_machine`, `_compare` and `_keys_tell_values`.
     """
 
     boxed_from = math.inf  # the first layer whose classes have radii even where the network is exact

@@ -17,12 +17,12 @@ import onnx
 
 from starfree.base.arrays import Array
 from starfree.base.errors import Declined
-from starfree.extract.lift.unread import unread_obstacles
 from starfree.extract.ops.table import UNKNOWN, op_of
-from starfree.extract.run.graph import attributes, node_name, nodes_in_order, reads
+from starfree.extract.run.graph import attributes, node_name, nodes_in_order, opsets_of, reads
 from starfree.extract.run.kernel import Kernel, Opsets
 from starfree.extract.run.runner import Runner
 from starfree.extract.run.session import RuntimeFault
+from starfree.extract.run.unread import unread_obstacles
 
 ELEMENTWISE = frozenset({"Add", "Sub", "Mul", "Relu", "Max", "Less", "Cast", "Identity"})
 _ON_INTEGERS = frozenset({"Div", "Mod", "Range"})
@@ -134,5 +134,5 @@ def read_graph(runner: Runner, keys: Keys) -> Graph:
         raise Declined("the model's label is not read at one position")
     for obstacle in unread_obstacles(runner.model.graph, runner.output, tokens.name):
         raise Declined(obstacle)
-    opsets = tuple((each.domain, each.version) for each in runner.model.opset_import)
+    opsets = opsets_of(runner.model)
     return Graph(runner.model.graph, opsets, keys, itertools.count(), runner.output)

@@ -7,7 +7,7 @@ import onnx
 from onnx import helper
 
 from starfree.base.errors import InputError
-from starfree.extract.ops.table import op_of
+from starfree.extract.ops.table import STANDARD, op_of
 from starfree.extract.recurrence.cells import GATES, USUAL
 from starfree.extract.run.graph import attributes, node_name, nodes_in_order
 from starfree.extract.write.emit import FLOAT, Emitter
@@ -17,7 +17,7 @@ def expand_cells(model: onnx.ModelProto) -> None:
     """The Scans read every position, whatever lengths the cells were given. The opset must be 13 or later."""
     out = Emitter(model)
     for node in nodes_in_order(model.graph):
-        if node.op_type in GATES and node.domain in ("", "ai.onnx"):
+        if node.op_type in GATES and node.domain in STANDARD:
             _expand(out, node)
         else:
             out.nodes.append(node)

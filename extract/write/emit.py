@@ -126,10 +126,6 @@ class Builder(Emitter):
         y = self.op("MatMul", x, self.weights(matrix))
         return y if bias is None else self.op("Add", y, self.weights(bias))
 
-    def feed_forward(self, x: str, first: ArrayLike, bias: ArrayLike, second: ArrayLike) -> str:
-        """Add ReLU(x @ first + bias) @ second."""
-        return self.linear(self.op("Relu", self.linear(x, first, bias)), second)
-
     def scores(self, query: str, key: str, rank: int = 3) -> str:
         """Add the dot product of each query with each key. `rank` is 2 for keys with no batch axis."""
         return self.op("MatMul", query, self.op("Transpose", key, perm=[0, 2, 1] if rank == 3 else [1, 0]))

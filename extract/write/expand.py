@@ -12,6 +12,7 @@ import onnx.version_converter
 
 from starfree.base.arrays import Array
 from starfree.base.errors import InputError
+from starfree.extract.ops.table import STANDARD, is_causal
 from starfree.extract.run.graph import attributes, node_name, nodes_in_order, opset_of
 from starfree.extract.write.emit import Emitter
 
@@ -32,7 +33,7 @@ def inlined(model: onnx.ModelProto, least_opset: int) -> onnx.ModelProto:
 def expand_attention(model: onnx.ModelProto, trace: Mapping[str, Array]) -> None:
     out = Emitter(model)
     for node in nodes_in_order(model.graph):
-        if node.op_type == "Attention" and node.domain in ("", "ai.onnx"):
+        if node.op_type == "Attention" and node.domain in STANDARD:
             out.rename(_attention(out, node, trace), node.output[0])
         else:
             out.nodes.append(node)
@@ -61,14 +62,14 @@ def _attention(out: Emitter, node: onnx.NodeProto, trace: Mapping[str, Array]) -
     q, k, v = map(by_head, node.input[:3], (heads, kv_heads, kv_heads))
     scale = given.get("scale", 1 / math.sqrt(query.shape[-1] // (heads if packed else 1)))
     scores = out.op("Mul", out.op("MatMul", q, out.op("Transpose", k, perm=[0, 1, 3, 2])), number(scale))
-    if cap := given.get("softcap"):
+    if (cap := given.get("softcap", 0)) > 0:  # onnxruntime ignores any other
         scores = out.op("Mul", out.op("Tanh", out.op("Div", scores, number(cap))), number(cap))
     if mask:
         if additive := trace[mask].dtype != bool:  # to onnxruntime the lowest float hides a key, as minus infinity does
             hides = out.op("LessOrEqual", mask, number(float(np.finfo(query.dtype).min)))
             mask = out.op("Where", hides, number(-math.inf), mask)
         scores = out.op("Add", scores, mask) if additive else out.op("Where", mask, scores, number(-math.inf))
-    if given.get("is_causal"):
+    if is_causal(given):
         visible = out.op("LessOrEqual", out.indices(k, 2), out.op("Unsqueeze", out.indices(q, 2), out.constant([1])))
         scores = out.op("Where", visible, scores, number(-math.inf))
     weights = out.op("Softmax", scores, axis=-1)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from starfree.logic.crasp.read import Crasp
 
 
-class Counting(Language):
+class CraspLanguage(Language):
     """The words at whose last letter the test `output` holds."""
 
     judges_empty, counts = False, True
@@ -54,7 +54,7 @@ class Counting(Language):
         return self._bounded[longest]
 
     def recipe(self) -> Callable[[], Language]:
-        return partial(Counting, self.name, self.output, Alphabet(self.alphabet.symbols))
+        return partial(CraspLanguage, self.name, self.output, Alphabet(self.alphabet.symbols))
 
     def counter_machine(self, budget: Budget) -> Machine:
         return Machine([self.output], self.alphabet, budget)
@@ -67,7 +67,7 @@ class Counting(Language):
         raise Undecided(cause, "Bound the question with --max-length.")
 
 
-def language_of(program: Crasp, name: str, alphabet: Alphabet, files: tuple[Path, ...] = ()) -> Counting:
+def language_of(program: Crasp, name: str, alphabet: Alphabet, files: tuple[Path, ...] = ()) -> CraspLanguage:
     """The program's language over a shared alphabet. It has no word with a letter that its ALPHABET line lacks."""
     if alphabet.propositional:
         raise InputError(f"{name} reads symbols, not propositions", "Use --propositions with formulas only.")
@@ -79,6 +79,6 @@ def language_of(program: Crasp, name: str, alphabet: Alphabet, files: tuple[Path
         known = t.any_of(*(t.letter(symbol) for symbol in own if symbol in alphabet))
         output = t.all_of(output, t.compare(t.count(t.negate(known)), "=", t.constant(0)))
         notes += (f"{name} rejects words with a letter that its ALPHABET line lacks, such as {quote(foreign)}",)
-    language = Counting(name, output, alphabet)
+    language = CraspLanguage(name, output, alphabet)
     language.files, language.notes = files, notes
     return language

@@ -2,7 +2,8 @@
 
 An edge carries a mark, a number that stands for a letter and the outputs there. Each framed word has exactly one path
 from an initial to a final state, and every edge lies on such a path, so the marks are exactly the tuples of values that
-occur. A program that looks only left gives a Mealy machine. Looking right is looking left in the reversal.
+occur. (A `Guess` gives a word several paths.) A program that looks only left gives a Mealy machine. Looking right is
+looking left in the reversal.
 """
 
 from __future__ import annotations

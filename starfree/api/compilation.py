@@ -14,14 +14,13 @@ import numpy as np
 from starfree.api.models import model_destination
 from starfree.api.results import Proved
 from starfree.api.translation import bounded_refusals, exact_or_none
-from starfree.api.verification import check_bounds
 from starfree.automata.moore import Moore
 from starfree.base.errors import UNKNOWN, InputError
 from starfree.base.files import write_atomically
 from starfree.extract.write.constructions.table import ARCHITECTURES
 from starfree.logic.language import Language
 from starfree.logic.program import NO_LABEL
-from starfree.sources import Operand, Options, Request
+from starfree.sources import Operand, Options, Request, check_max_length
 from starfree.verify.claim import Claim, length_limit
 from starfree.verify.conclude import conclude, notes_on
 from starfree.verify.decide import decide
@@ -70,7 +69,7 @@ def compile_model(
 
     if architecture is not None and architecture not in ARCHITECTURES:
         raise InputError(f"there is no architecture {architecture!r}", f"Choose one of {', '.join(ARCHITECTURES)}.")
-    check_bounds(max_length, "auto")
+    check_max_length(max_length)
     request = Request(options)
     (source,) = request.languages(language)
     path = model_destination(output, request)

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from starfree.api.stability import deployment_of, judge_deployed
 from starfree.api.verification import Verification, VerifyOptions
 from starfree.automata.alphabet import Word
 from starfree.automata.counting import first_words, shares_by_length
-from starfree.automata.formats import render_automaton, save_automaton
+from starfree.automata.formats import kind_of, render_automaton, save_automaton
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from starfree.extract.edit.size import Size
     from starfree.extract.model import Model
 
-FORMATS: dict[str, Literal["json", "dot", "att"]] = {".json": "json", ".dot": "dot", ".att": "att"}
 LEAST_SECONDS = 10.0  # for each finding, or more if a proof was slow
 LENGTHS = 64  # at which shares of words are counted
 SHOWN_STATES = 1000  # a larger automaton is left out of the JSON
@@ -66,8 +65,7 @@ def verify_compression(
     (before, after), others = job.request.models(original, compressed, others=[*specs, *job.domain])
     if path := Path(disagreement) if disagreement else None:
         job.check_outputs(path)
-        if path.suffix.lower() not in FORMATS:
-            raise InputError(f"{path}: the disagreement is an automaton", f"End its name in {', '.join(FORMATS)}.")
+        kind_of(path)
     if is_tagger(before) and (specs or path):
         cause = f"{before.name} labels each position, and --spec and -o need one label for a word"
         raise InputError(cause, "Leave them out, and check each model with `verify outputs`.")
@@ -93,7 +91,8 @@ def verify_compression(
     cautions = [text for model in (before, after) for text in warnings(model, deployment if model is after else None)]
     notes = list(verdict.notes)
     if path and extras.machine:
-        text = render_automaton(extras.machine, FORMATS[path.suffix.lower()])
+        bounded = {"exact": True, "lengths": int(claim.longest)} if claim.longest < math.inf else None
+        text = render_automaton(extras.machine, kind_of(path), notes=bounded)
         save_automaton(path, text, extras.machine, job.request.files)
     if path:
         notes.append(f"wrote {path}" if extras.machine else f"{path} was not written: no disagreement was built")

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+from starfree.api.fitting import check_seed, check_trainable
 from starfree.api.results import Result, table
-from starfree.api.verification import check_bounds
 from starfree.automata.alphabet import Spelling
 from starfree.base.budget import Budget
 from starfree.base.errors import UNKNOWN, InputError
 from starfree.base.files import check_output, write_atomically
 from starfree.extract.run.description import sidecar_of
-from starfree.sources import Operand, Options, Request
+from starfree.sources import Operand, Options, Request, check_max_length
 from starfree.train.extra import require_torch
 from starfree.verify.claim import length_limit
 from starfree.verify.conclude import notes_on
@@ -95,7 +95,7 @@ def discretise(
     from starfree.verify.analysis.discretise import check_settings, compare
     from starfree.verify.analysis.discretise import discretise as rewrite
 
-    check_bounds(max_length, "auto")
+    check_max_length(max_length)
     if tune and not attention:
         raise InputError("--tune trains a model with hard attention", "Give --attention hard as well.")
     if tune and centres is not None:
@@ -130,8 +130,6 @@ def discretise(
 def _tuned(
     model: Model, ties: Ties | None, bits: int | None, max_length: int | None, seed: int, budget: Budget
 ) -> Tuned:
-    from starfree.api.repairing import check_trainable
-    from starfree.api.training import check_seed
 
     check_seed(seed)
     check_trainable(model)

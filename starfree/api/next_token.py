@@ -13,7 +13,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from starfree.api.results import Proved
-from starfree.api.verification import Verification, VerifyOptions, check_bounds
+from starfree.api.verification import Verification, VerifyOptions
 from starfree.automata.alphabet import Alphabet, Word, quote
 from starfree.automata.counters import find_counter
 from starfree.automata.formats import kind_of
@@ -22,11 +22,11 @@ from starfree.automata.formats.weighted import read_weighted, render_weighted
 from starfree.automata.moore import Moore
 from starfree.automata.weighted import Weighted
 from starfree.base.budget import Budget
-from starfree.base.errors import InputError, Undecided
+from starfree.base.errors import UNKNOWN, InputError, Undecided
 from starfree.base.files import check_output, read_text, write_atomically
 from starfree.logic.language import Language
 from starfree.logic.simulate import as_rows
-from starfree.sources import Operand, Options, Request
+from starfree.sources import Operand, Options, Request, check_max_length
 from starfree.verify.claim import Evidence, length_limit
 from starfree.verify.conclude import conclude
 from starfree.verify.decide import decide
@@ -72,7 +72,7 @@ class NextTokenMachine(Proved):
 
     @property
     def exit_code(self) -> int:
-        return 0 if self.exact else 3
+        return 0 if self.exact else UNKNOWN
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in super().to_json().items() if key != "text" or not self.file}
@@ -98,7 +98,7 @@ def next_token_machine(
     **options: Unpack[Options],
 ) -> NextTokenMachine:
     """The minimal automaton with each state's distribution, or a PB-RASP program. `output`'s extension picks which."""
-    check_bounds(max_length, "auto")
+    check_max_length(max_length)
     request, path = Request(options), Path(output) if output else None
     form, budget = _form(to, path), request.budget
     (predictor,) = _predictors(request, [model])
@@ -225,7 +225,7 @@ def verify_next_token(
     a: Operand, b: Operand, tolerance: float | None = None, **options: Unpack[VerifyOptions]
 ) -> Verdict:
     """After every prefix, do `a` and `b` have the same top token or, given `tolerance`, all probabilities within it?"""
-    job = Verification(options)
+    (job := Verification(options)).refuse_counting("next tokens")
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise InputError(f"the tolerance is {tolerance}", "Give a difference of probabilities, such as 0.01.")
     if options.get("certificate") or options.get("aiger") or options.get("arithmetic") == "real":

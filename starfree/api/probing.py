@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from starfree.api.results import Proved, table
-from starfree.api.verification import check_bounds
 from starfree.automata.alphabet import Spelling, Word
 from starfree.automata.homomorphism import Clash
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
-from starfree.base.errors import InputError, Undecided
+from starfree.base.errors import UNKNOWN, InputError, Undecided
 from starfree.logic.language import Language
-from starfree.sources import Operand, Options, Request
+from starfree.sources import Operand, Options, Request, check_max_length
 from starfree.verify.analysis.patterns import Site, layer_sites, look_for, state_site
 from starfree.verify.claim import Claim, is_model
 from starfree.verify.conclude import notes_on
@@ -68,9 +67,9 @@ class Probed(Proved):
     findings: tuple[Finding, ...]
 
     @property
-    def exit_code(self) -> Literal[0, 1, 3]:
+    def exit_code(self) -> int:
         answers = [finding.computed for finding in self.findings]
-        return 0 if any(answers) else 3 if None in answers else 1
+        return 0 if any(answers) else UNKNOWN if None in answers else 1
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"findings": [asdict(finding) for finding in self.findings]}
@@ -82,7 +81,7 @@ class Probed(Proved):
 
 def probe(model: Operand, pattern: Operand, *, max_length: int | None = None, **options: Unpack[Options]) -> Probed:
     """Is the state of the pattern's minimal automaton a function of the model's state, or of a layer's class?"""
-    check_bounds(max_length, "auto")
+    check_max_length(max_length)
     request = Request(options)
     (subject, small), budget = request.languages(model, pattern), request.budget
     if subject.alphabet.propositional:

@@ -7,18 +7,17 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
+from starfree.api.fitting import Fitted, check_seed, check_trainable, target_machine, trained_destination, write_proved
 from starfree.api.results import table
-from starfree.api.training import Fitted, check_seed, target_machine, trained_destination, write_proved
-from starfree.api.verification import check_bounds
 from starfree.automata.alphabet import quote
 from starfree.base.errors import InputError
-from starfree.sources import Operand, Options, Request
+from starfree.sources import Operand, Options, Request, check_max_length
 from starfree.train.extra import require_torch
 from starfree.verify.claim import length_limit
 from starfree.verify.conclude import conclude, notes_on
 
 if TYPE_CHECKING:
-    from starfree.extract.model import Model
+    pass
 
 SHOWN_TENSORS = 8
 
@@ -72,7 +71,7 @@ def repair_model(
     If the time runs out, the best model so far is written, and the result is not `proved`. This needs PyTorch.
     """
     check_seed(seed)
-    check_bounds(max_length, "auto")
+    check_max_length(max_length)
     request = Request(options)
     (original,), (target,) = request.models(model, others=[language])
     path, longest = trained_destination(output, request), length_limit([original, target], max_length)
@@ -111,15 +110,3 @@ def repair_model(
         _verdict=verdict,
         _premises=outcome.evidence.proof.premises,
     )
-
-
-def check_trainable(model: Model) -> None:
-    """Refuse a model that does not label the words of each length by one row of scores."""
-    if model.runner.is_tagger:
-        raise model.runner.has_no_one_label()
-    if model.description.min_probability is not None:
-        cause = f"{model.name} is read by `min_probability`, for which there is no training"
-        raise InputError(cause, "Read its last position, with `accept` or `threshold`.")
-    if (length := model.runner.baked_length) and not model.runner.fixed_length:
-        cause = f"{model.name} runs on {length} tokens only"
-        raise InputError(cause, "Give `pad` a token id, or export it with a dynamic length.")

@@ -34,7 +34,7 @@ def verify_robust(
     from starfree.verify.robustness.robust import Prover, robustness_verdict
 
     _check(epsilon, options)
-    job = Verification(options)
+    (job := Verification(options)).refuse_counting("changed weights")
     (subject,), domain = job.request.models(model, others=job.domain)
     path = model_destination(perturbed, job.request) if perturbed else None
     claim, budget = job.claim("equiv", [subject, subject, *domain]), job.request.budget

@@ -9,12 +9,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
 from starfree.api.results import Result, table
-from starfree.api.verification import check_bounds
 from starfree.automata.alphabet import QUOTED, Spelling, quote
 from starfree.base.budget import Budget
-from starfree.base.errors import InputError, OutOfTime
+from starfree.base.errors import UNKNOWN, InputError, OutOfTime
 from starfree.logic.language import Language, Programmed
-from starfree.sources import Operand, Options, Request, label_and_scores
+from starfree.sources import Operand, Options, Request, check_max_length, label_and_scores
 from starfree.verify.claim import is_model, is_tagger
 from starfree.verify.conclude import notes_on
 from starfree.verify.finite.labellers import ModelLabeller, Reading
@@ -42,7 +41,7 @@ class Labelled(Result):
 
     @property
     def exit_code(self) -> int:
-        return 3 if None in (*self.labels, *self.tags) else 0
+        return UNKNOWN if None in (*self.labels, *self.tags) else 0
 
     def __str__(self) -> str:
         if self.tags:
@@ -80,7 +79,7 @@ def run_words(
 
     A word of more than `max_length` letters is refused.
     """
-    check_bounds(max_length, "auto")
+    check_max_length(max_length)
     request = Request(options, may_tag=True)
     (source,) = request.languages(language)
     words, alphabet = list(words), source.alphabet

@@ -2,61 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Unpack
 
-import numpy as np
-
-from starfree.api.results import Proved
-from starfree.api.verification import check_bounds
-from starfree.automata.alphabet import Spelling
+from starfree.api.fitting import Fitted, check_seed, target_machine, trained_destination, write_proved
 from starfree.automata.classes import membership
 from starfree.automata.moore import Moore
 from starfree.base import limits
 from starfree.base.budget import Budget
-from starfree.base.errors import UNKNOWN, InputError
-from starfree.base.files import check_output, read_text, write_atomically
-from starfree.extract.run.description import METADATA_KEY, sidecar_of
+from starfree.base.errors import InputError
 from starfree.logic.language import Language
-from starfree.sources import Operand, Options, Request
+from starfree.sources import Operand, Options, Request, check_max_length
 from starfree.train.architectures import ARCHITECTURES, Settings
 from starfree.train.extra import require_torch
 from starfree.verify.claim import length_limit
 from starfree.verify.conclude import conclude, notes_on
-from starfree.verify.decide import decide
-from starfree.verify.extraction import machine_to_imitate
-from starfree.verify.verdict import Lengths, Verdict, lengths_in_words
 
 if TYPE_CHECKING:
-    from starfree.train.loop import Outcome
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fitted(Proved):
-    """A model that was fitted to a language and written. Unless `proved`, it is only the best one found in time."""
-
-    file: str
-    proved: bool
-    lengths: Lengths  # on which it is proved to equal the language
-    engine: str
-    counterexample: Spelling | None
-    error: float  # the share of the test words that it gets wrong
-    _verdict: Verdict
-
-    @property
-    def exit_code(self) -> int:
-        return 0 if self.proved else UNKNOWN
-
-    def _shortfall(self) -> str:
-        """What is known of a model that is not proved."""
-        if self.counterexample is None:
-            return f"It passes every test, and is proved for {lengths_in_words(self.lengths)}."
-        word = self._verdict.counterexample_text
-        return f"It is wrong on {self.error:.2%} of the test words. One wrong word is {word}"
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +66,7 @@ def train_model(
     settings = Settings(architecture, layers, heads, width, steps, penalty, share_embeddings)
     _check_settings(settings)
     check_seed(seed)
-    check_bounds(max_length, "auto")
+    check_max_length(max_length)
     request, kind = Request(options), ARCHITECTURES[architecture]
     (target,) = request.languages(language)
     path, longest = trained_destination(output, request), length_limit([target], max_length)
@@ -141,57 +106,6 @@ def train_model(
         _verdict=verdict,
         _premises=outcome.evidence.proof.premises,
     )
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 1 << 63:
-        raise InputError(f"the seed is {seed}", "Give a whole number from 0 to 2^63 - 1.")
-
-
-def target_machine(target: Language, longest: float, budget: Budget) -> Moore:
-    """The automaton that labels the training words."""
-    machine = machine_to_imitate(target, longest, budget)
-    return replace(machine, symbols=target.alphabet.symbols, labels=np.maximum(machine.labels, 0))
-
-
-def trained_destination(output: str | os.PathLike[str], request: Request) -> Path:
-    """Check the path to write a model to, and return it.
-
-    The model's description goes beside it, and may replace only one that the model there also carries.
-    """
-    from starfree.extract.run.model_file import ModelFile
-
-    check_output(path := Path(output), request.files)
-    if path.suffix.lower() != ".onnx":
-        raise InputError(f"{path}: a model is written as ONNX", "End its name in .onnx.")
-    check_output(sidecar := sidecar_of(path), request.files)
-    if sidecar.exists():
-        with contextlib.suppress(InputError):
-            carried = {entry.key: entry.value for entry in ModelFile.read(path).outline.metadata_props}
-            if carried.get(METADATA_KEY) == read_text(sidecar):
-                return path
-        raise InputError(
-            f"{sidecar} would be replaced by the new model's description", "Remove it, or use another name."
-        )
-    return path
-
-
-def write_proved(outcome: Outcome, path: Path, request: Request) -> Outcome:
-    """Write the model and its description, and read them back. A proof stands only if they are what was proved."""
-    from starfree.extract.model import described, load_model
-
-    model = outcome.model
-    write_atomically(path, described(model.proto, model.description), request.files)
-    if not model.description.reader or sidecar_of(path).exists():  # a tokenizer travels inside the model
-        write_atomically(sidecar_of(path), model.description.to_toml(), request.files)
-    written = load_model(path).over(model.alphabet)
-    parts: list[Any] = [
-        (m.proto.graph, m.proto.opset_import, m.proto.functions, m.description) for m in (model, written)
-    ]
-    if parts[0] == parts[1] or not outcome.evidence.holds:
-        return outcome
-    claim = replace(outcome.evidence.claim, operands=(written, *outcome.evidence.claim.operands[1:]))
-    return replace(outcome, model=written, evidence=decide(claim, request.budget))
 
 
 def _check_settings(settings: Settings) -> None:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 from starfree.api.results import Proved
-from starfree.api.verification import check_bounds
+from starfree.api.verification import check_length_and_engine
 from starfree.automata.counters import find_counter
 from starfree.automata.formats import Kind, kind_of, render_automaton, save_automaton
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
-from starfree.base.errors import InputError, Undecided
+from starfree.base.errors import UNKNOWN, InputError, Undecided
 from starfree.base.files import check_outputs, write_atomically
 from starfree.logic.language import Language
 from starfree.report.write import write_report
@@ -62,7 +62,7 @@ class Extracted(Proved):
 
     @property
     def exit_code(self) -> int:
-        return 0 if self.exact else 3
+        return 0 if self.exact else UNKNOWN
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -97,7 +97,7 @@ def translate(
     **options: Unpack[Options],
 ) -> Extracted:
     """Translate, and write `output` if it is given. Its extension picks the format; the default is a DFA as JSON."""
-    check_bounds(max_length, engine)
+    check_length_and_engine(max_length, engine)
     request, path = Request(options), Path(output) if output else None
     suffix = path.suffix.lower() if path else ""
     to, latex = _target(to, path, latex), latex or suffix == ".tex"
@@ -259,11 +259,11 @@ def _formula(
 
 
 def _crasp(language: Language, max_length: int | None, engine: EngineName, budget: Budget) -> Extracted:
-    from starfree.logic.crasp.language import Counting
+    from starfree.logic.crasp.language import CraspLanguage
     from starfree.verify.formulas.crasp import crasp_of
 
     bound = max_length if language.neural else None  # as for a formula
-    exact = None if isinstance(language, Counting) else extract_exactly(language, budget, bound, engine)
+    exact = None if isinstance(language, CraspLanguage) else extract_exactly(language, budget, bound, engine)
     try:
         text = crasp_of(language, exact.machine if exact else None, budget)
     except InputError:
@@ -291,7 +291,7 @@ def to_dfa(
     """Return the minimal automaton as a `DFA` of automata-lib. Raises `Undecided` if it cannot be proved."""
     from starfree.automata.interchange import to_automata_lib
 
-    check_bounds(max_length, engine)
+    check_length_and_engine(max_length, engine)
     request = Request(options)
     (source,) = request.languages(language)
     return to_automata_lib(extract_exactly(source, request.budget, max_length, engine).machine)

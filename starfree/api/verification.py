@@ -16,7 +16,7 @@ from starfree.base.files import check_outputs, write_atomically
 from starfree.extract.run.description import sidecar_of
 from starfree.logic.language import Language
 from starfree.report.write import write_report
-from starfree.sources import Operand, Options, Request, split_apart
+from starfree.sources import Operand, Options, Request, check_max_length, split_apart
 from starfree.verify.claim import Claim, Evidence, Kind, is_tagger
 from starfree.verify.conclude import conclude, in_words
 from starfree.verify.decide import covers_no_word, decide
@@ -77,7 +77,7 @@ class Verification:
         self.request = Request(shared)
         self._claim: Claim | None = None
         self.domain: list[Operand] = [] if (on := options.get("on")) is None else [on]
-        check_bounds(options.get("max_length"), options.get("engine", "auto"))
+        check_length_and_engine(options.get("max_length"), options.get("engine", "auto"))
         if options.get("arithmetic", "float") not in ("float", "real"):
             raise InputError(f"there is no arithmetic {options['arithmetic']!r}", "Choose float or real.")
         self.tolerance = Tolerance(
@@ -130,6 +130,12 @@ class Verification:
         self.check_outputs()
         notes = (*verdict.notes, write_report(path, render, self.request.files))
         return replace(verdict, notes=tuple(dict.fromkeys(notes)))
+
+    def refuse_counting(self, what: str) -> None:
+        """For a property whose exceptions cannot be counted."""
+        given = [key for key in ("tolerate", "min_confidence") if self.options.get(key) is not None]
+        if given := given + ["all"] * bool(self.options.get("all")):
+            raise InputError(f"a claim about {what} does not take {given[0]}", "Drop that option.")
 
     def runs_each_word(self, claim: Claim, needed: str = "") -> bool:
         """Whether the claim is to be decided by running each of its words. `needed` names what requires that."""
@@ -210,8 +216,7 @@ def _refuse_reordered_labels(a: Language, b: Language) -> None:
         raise InputError(cause, "Correct id2label in config.json, or name both models' labels with --label-names.")
 
 
-def check_bounds(max_length: int | None, engine: str) -> None:
-    if max_length is not None and max_length < 0:
-        raise InputError(f"the maximum length is {max_length}", "Give a number of letters, 0 or more.")
+def check_length_and_engine(max_length: int | None, engine: str) -> None:
+    check_max_length(max_length)
     if engine not in ENGINE_NAMES:
         raise InputError(f"there is no engine {engine!r}", f"Choose one of {', '.join(ENGINE_NAMES)}.")

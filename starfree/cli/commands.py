@@ -1,4 +1,4 @@
-"""Every command but `verify` and `recheck`. Each passes its arguments on to one function of the API."""
+"""The commands that read, translate, build and shrink models, and `check` and `init`. Each calls the API once."""
 
 from __future__ import annotations
 

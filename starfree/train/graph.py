@@ -22,7 +22,7 @@ from starfree.base.errors import InputError
 from starfree.extract.edit.graph import Graph, plain
 from starfree.extract.model import Model
 from starfree.extract.ops.table import UNKNOWN, is_random, op_of
-from starfree.extract.run.graph import node_name, opset_of, reads, subgraphs
+from starfree.extract.run.graph import node_name, opset_of, opsets_of, reads, subgraphs
 from starfree.extract.run.kernel import Kernel
 from starfree.extract.run.session import RuntimeFault
 from starfree.extract.write.expand import expand_attention
@@ -220,7 +220,7 @@ class Differentiable:
     def _constant(self, node: onnx.NodeProto, known: Mapping[str, Array]) -> Iterable[tuple[str, Array]]:
         if subgraphs(node):
             raise InputError(f"{self.source.name}: the {node_name(node)} has a subgraph", "Export it without one.")
-        kernel = Kernel(node, tuple((each.domain, each.version) for each in self.graph.proto.opset_import))
+        kernel = Kernel(node, opsets_of(self.graph.proto))
         return zip(filter(None, node.output), kernel([known[name] for name in node.input if name]), strict=True)
 
     def _apart(self, call: Call, values: dict[str, Tensor], known: dict[str, Array], spread: bool) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 import json
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -83,3 +84,18 @@ def test_probe_finds_the_latch_in_the_layer_that_holds_it(frame, tmp_path):
     letter = {each.site: each.computed for each in starfree.probe(model, "re:.*c").findings}
     assert letter["layer 0 at the last letter"]
     assert letter.get("layer 0 at the end of the suffix") is (False if "suffix" in frame else None)
+
+
+def test_a_bounded_disagreement_says_how_far_it_is_proved(tmp_path):
+    models = Path(__file__).parents[2] / "examples" / "models"
+    pair = models / "policy.onnx", models / "policy_int2.onnx"
+    assert starfree.verify_compression(*pair, disagreement=tmp_path / "d.json", max_length=3).fails
+    assert json.loads((tmp_path / "d.json").read_text())["starfree"]["lengths"] == 3
+
+
+def test_a_property_whose_exceptions_cannot_be_counted_says_so():
+    model = Path(__file__).parents[2] / "examples" / "models" / "policy.onnx"
+    with pytest.raises(starfree.InputError, match="does not take tolerate"):
+        starfree.verify_robust(model, epsilon=1e-6, tolerate=5)
+    with pytest.raises(starfree.InputError, match="does not take all"):
+        starfree.verify_next_token(model, model, all=True)

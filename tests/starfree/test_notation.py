@@ -1,11 +1,13 @@
 """Other tools' notation is read rightly, refused with the right spelling, or warned about."""
 
 import json
+import pickle
 
 import pytest
 
 import starfree
 from starfree.base.errors import InputError
+from starfree.logic import ltl
 from tests.automata.test_formats import dfa_json, dot, jff
 
 LOOP = {"states": ["s", "t"], "final_states": ["t"]}
@@ -267,3 +269,15 @@ def test_aalpy_loads_our_dot(tmp_path):
     table = {state.state_id: {s: q.state_id for s, q in state.transitions.items()} for state in theirs.states}
     assert table == ours["transitions"] and theirs.initial_state.state_id == ours["initial_state"]
     assert [state.state_id for state in theirs.states if state.is_accepting] == ours["final_states"]
+
+
+def test_a_misspelt_dialect_is_refused():
+    with pytest.raises(starfree.InputError, match="no dialect 'Spot'"):
+        starfree.load("ltl:X a", dialect="Spot")
+
+
+def test_a_deep_formula_can_be_sent_to_another_process():
+    formula = ltl.atom("a")
+    for _ in range(3000):
+        formula = ltl.make("X", formula)
+    assert pickle.loads(pickle.dumps(formula)) is formula

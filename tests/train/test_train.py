@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import starfree as api
-from starfree.api.training import target_machine
+from starfree.api.fitting import target_machine
 from starfree.base.budget import UNLIMITED, Budget
 from starfree.base.errors import OutOfTime
 from starfree.extract.model import Model, load_model

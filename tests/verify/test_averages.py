@@ -15,7 +15,7 @@ from starfree.extract.averages import values as v
 from starfree.extract.averages.read import read_label
 from starfree.extract.model import Model
 from starfree.extract.run.kernel import Kernel
-from starfree.extract.tables.counting import UNDERFLOW
+from starfree.extract.tables.counting import UNDERFLOW_GAP
 from starfree.extract.write import averages
 from starfree.extract.write.constructions.table import ARCHITECTURES
 from starfree.extract.write.constructions.target import Target
@@ -168,7 +168,7 @@ def test_softmax_weighs_equal_scores_as_the_proof_assumes():
     softmax = Kernel(onnx.helper.make_node("Softmax", ["x"], ["y"]), (("", 17),))
     counts = np.array([*range(1, 200), 1023, 1917, 2895, 4095])[:, None]
     seen = np.arange(4096) < counts
-    for hidden in (-UNDERFLOW, MASKED, -np.inf):
+    for hidden in (-UNDERFLOW_GAP, MASKED, -np.inf):
         (weights,) = softmax([np.where(seen, 0, hidden).astype(np.float32)])
         assert weights[0, 0] == 1 and not weights[~seen].any()
         assert np.abs(weights * counts - 1)[seen].max() <= (v.WEIGHT_ROUNDINGS - 2) * v.UNIT

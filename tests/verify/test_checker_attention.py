@@ -9,6 +9,7 @@ from onnx import helper
 
 from starfree.base.budget import UNLIMITED
 from starfree.verify.checker.errors import NoRule
+from starfree.verify.checker.hard.monoid import Monoid
 from starfree.verify.checker.hard.states import Labelled
 from starfree.verify.checker.kernels import Box, Kernel
 from starfree.verify.checker.machine import ANY
@@ -57,7 +58,7 @@ MIXES = [
 READS = ["z = Gather<axis=1>(e@, last)", "z = Gather<axis=1>(e@, zero)", "z = Identity(e@)"]
 CONSTANTS = {"Q": (4, 4), "O": (4, 3), "wide": [1, 1, 4], "back": [-1], "ever": [-(2**63) + 1], "bits": [0, 1]}
 CONSTANTS |= {"P": (9, 4), "unit": np.float32(1), "TRIL": np.tri(9, dtype=bool)}
-CONSTANTS |= {"BAND": np.float32(np.tri(9) - np.tri(9, k=-2)) * 100}
+CONSTANTS |= {"CUBE": (9, 9, 9), "BAND": np.float32(np.tri(9) - np.tri(9, k=-2)) * 100}
 
 
 def saved(folder, body, about=""):
@@ -134,6 +135,7 @@ def test_a_label_that_is_given_is_the_true_one(tmp_path, seed, mask, pick):
         f"{SCORES} g = ArgMax<axis=2>(t) p = Sub(m, g) {GATHER} y = Add(e, v)",
         f"{SCORES} g = ArgMax<axis=2>(t) f = Cast<to=1>(g) y = Add(e, f)",
         "k = Add(r, one) unread = Gather(P, k) y = Identity(e)",
+        "z = Unsqueeze(n, a0) k = Concat<axis=0>(z, z, z) o = Sub(k, k) unread = Slice(CUBE, o, k) y = Identity(e)",
         "k = Mod(x, two) y = Gather(E, k)",
         "k = Mod(r, zero) y = Identity(e)",
         "z = Unsqueeze(n, a0) unread = Slice(E, a0, z, a0) y = Identity(e)",
@@ -178,3 +180,11 @@ def test_bounds_hold_what_onnxruntime_computes(op, shapes, radius):
     for _ in range(50):
         point = [np.choose(rng.integers(3, size=a.shape), [a, b, np.clip(0 * a, a, b)]) for a, b in boxes]
         assert ((low <= (found := kernel(*point))) & (found <= high)).all()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_product_of_two_effects_is_their_composition(seed):
+    """Some words lead every state to state 0, as the start does."""
+    monoid = Monoid(np.random.default_rng(seed).integers(3, size=(3, 2)), UNLIMITED)
+    composed = monoid.maps[:, monoid.maps].swapaxes(0, 1)
+    assert (monoid.maps[monoid.product] == composed).all()

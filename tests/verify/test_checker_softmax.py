@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sys
 
 import numpy as np
 import onnx
@@ -9,11 +10,12 @@ import pytest
 
 import starfree
 from starfree.base.budget import UNLIMITED
+from starfree.verify.checker.check import check_part
 from starfree.verify.checker.errors import NoRule, Rejected
 from starfree.verify.checker.format import Part
 from starfree.verify.checker.goals import Goal
 from starfree.verify.checker.model import ModelFile
-from starfree.verify.checker.soft import cones, trellis
+from starfree.verify.checker.soft import cones, configurations, trellis
 from starfree.verify.checker.soft.counts import Counts
 from starfree.verify.checker.specifications.read import read_specification
 from starfree.verify.checker.statement import Statement
@@ -149,6 +151,25 @@ def test_a_label_that_depends_on_the_order_has_no_cones(tmp_path, parts):
         cones.check(anything(model), Part("cones", {"model": tree(model), "listed": 4, "cones": []}, 1, 4), UNLIMITED)
 
 
+def test_keys_that_float64_cannot_tell_apart_are_not_merged(tmp_path):
+    keys = "k0 = Gather(K, x) k = Unsqueeze(k0, a1) q = Unsqueeze(k0, a2) g = Greater(k, q) t = Cast<to=1>(g)"
+    body = f"{START} {keys} {MASKS['causal']} w = Hardmax(m) z = MatMul(w, e) y = Gather<axis=1>(z, last)"
+    weights = {"K": [2**60, 2**60 + 1, 2**60], "E": np.float32([[0], [1], [0]])}
+    onnx.save(graph(body, **weights), tmp_path / "model.onnx")
+    model = ModelFile(tmp_path / "model.onnx", "prefix=[2]\nthreshold=0.5\n[tokens]\na=0\nb=1", "ab")
+    assert model.labels(np.array([[1, 0]]), UNLIMITED) == 1
+    with pytest.raises(NoRule, match="does not average"):
+        configurations._Prefixes(model, 2, UNLIMITED)
+
+
+def test_a_very_long_chain_of_nodes_has_no_rule(tmp_path):
+    count = sys.getrecursionlimit() // 2
+    chain = " ".join(f"n{k + 1} = Relu(n{k})" for k in range(count))
+    model = saved(tmp_path, f"n0 = ReduceMean<keepdims=0>(e, a1) {chain} zz = Identity(n{count})")
+    with pytest.raises(NoRule, match="too many nodes"):
+        check_part(anything(model), Part("trellis", {"models": [tree(model)]}, 1, LONGEST), None, UNLIMITED)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "right", "wrong", "kind"),
@@ -157,6 +178,8 @@ def test_a_label_that_depends_on_the_order_has_no_cones(tmp_path, parts):
         ("softmax", "crasp:#<(1,2) a > #<(0) b", "crasp:#<(1,2) a > #<(0) b & #b != 7", "configurations"),
         ("shortcut", "re:(b*ab*a)*b*|.*aab", "re:(b*ab*a)*b*|.*aab|b{8}a", "configurations"),
         ("naive", "re:(b*ab*a)*b*", "re:(b*ab*a)*b*|b{8}a", "monoid"),
+        ("log-depth", "re:(.*bb)?(ab)*|ab", "re:(.*bb)?(ab)*|b{8}a", "monoid"),
+        ("log-depth", "re:(a|b)*a", "re:(a|b)*a|b{9}", "monoid"),
         ("log-depth", "re:(ab|ba)*", "re:(ab|ba)*|a{9}", "monoid"),
     ],
 )

@@ -127,11 +127,12 @@ def test_an_invariant_of_formulas_becomes_lemmas(tmp_path, left, right, wrong, o
     [
         *("re:[a-c]", "re:(a", "re:a)", "re:\\w", "ltl:a U", "ltl:◇a", "ltl:d", "fo:true"),
         *("crasp:#(0) > 1", "crasp:ALPHABET: a b\na", "crasp:a &\n b", "crasp:A = A; Out = A", "crasp:a /* b */"),
+        *("crasp:#True > 0", "crasp:#a > ٣"),
     ],
 )
 def test_other_notation_has_no_rule(text):
     with pytest.raises(NoRule):
-        read_specification(text, list("abc"), "starfree")
+        read_specification(text, [*"abc", "True"], "starfree")
 
 
 def test_an_operand_that_only_the_provers_read_is_named(tmp_path):

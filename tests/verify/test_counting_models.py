@@ -290,3 +290,25 @@ def test_a_pooled_model_is_compared_with_its_hard_copy():
     found = conclude(decide(Claim("equiv", (model, made.model)), Budget.of(60), ["smt"]))
     assert found.shortest
     assert 12 < len(found.counterexample) <= len(made.difference)
+
+
+def test_a_sum_whose_terms_cancel_is_not_taken_as_one_rounding():
+    """In float32 the sum is 0. In exact arithmetic it is at least 1, so every word is accepted."""
+    weights = {"E": np.float32([[1], [1.5], [1]]), "B": np.float32([1e8]), "C": np.float32([-1e8])}
+    about = Description({"a": 0, "b": 1}, threshold=0.5, position="last")
+    summed = Model(graph("y = Sum(B, e, C)", **weights), about, "model")
+    assert conclude(decide(Claim("empty", (summed,)), Budget.of(30))).holds
+    assert not conclude(decide(Claim("empty", (summed,), arithmetic="real"), Budget.of(30), ["explicit"])).holds
+
+
+@pytest.mark.parametrize(
+    ("attribute", "position", "engine"),
+    [("softcap=-1.0", "last", "smt"), ("is_causal=2", "first", "smt"), ("is_causal=2", "first", "bounds")],
+)
+def test_an_attribute_of_attention_that_onnxruntime_ignores_is_ignored(attribute, position, engine):
+    """Capped or causal, the head would give a at most 0.97 of its weight. As it runs, it gives it nearly all."""
+    body = f"q = Gather(Q, x) k = Gather(K, x) y = Attention<q_num_heads=1, kv_num_heads=1, {attribute}>(q, k, e)"
+    weights = {"Q": np.ones((3, 1), np.float32), "K": np.float32([[9], [0], [0]]), "E": np.float32([[1], [0], [0]])}
+    about = Description({"a": 0, "b": 1}, threshold=0.99, prefix=(2,), position=position)
+    found = Model(graph(body, 23, **weights), about, "model")
+    assert verdict(found, ".*a.*", engine=engine, max_length=4).holds

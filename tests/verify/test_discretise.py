@@ -63,6 +63,8 @@ def test_a_fully_masked_row_attends_to_nothing(ties):
     [
         "q = Unsqueeze(e, a1) y = Attention<is_causal=1, scale=0.3>(q, q, q)",
         "k = MatMul(e, K) y = Attention<q_num_heads=4, kv_num_heads=2, softcap=1.5>(e, k, k)",
+        "y = Attention<q_num_heads=2, kv_num_heads=2, softcap=-1.0>(e, e, e)",
+        "y = Attention<q_num_heads=2, kv_num_heads=2, is_causal=2>(e, e, e)",
         "k = Less(x, two) t = Transpose(k) m = Or(k, t) y = Attention<q_num_heads=2, kv_num_heads=2>(e, e, e, m)",
     ],
 )

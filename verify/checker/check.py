@@ -67,7 +67,10 @@ def confirm(certificate: Json, folder: Path, provers: Callable[[], Fallback], bu
 
 def check_part(claim: Statement, part: Part, provers: Callable[[], Fallback], budget: Budget) -> str:
     check: Callable[..., str] = pkgutil.resolve_name(f"starfree.verify.{KINDS[part.kind].entry}")
-    return provers().check(check, part) if KINDS[part.kind].trusts else check(claim, part, budget)
+    try:
+        return provers().check(check, part) if KINDS[part.kind].trusts else check(claim, part, budget)
+    except RecursionError:
+        raise NoRule("a layer has too many nodes in a row for the check") from None
 
 
 def read_statement(certificate: Json, folder: Path, provers: Callable[[], Fallback], trusted: list[str]) -> Statement:

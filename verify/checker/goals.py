@@ -32,6 +32,7 @@ class Goal:
             raise Rejected("a goal is not about a model")
         if not self.allowed.size or self.table.shape != (len(self.allowed), claim.letters):
             raise Rejected("a goal is not an automaton over the claim's letters")
+        self.machine = Machine(self.table, np.arange(len(self.table)))  # which labels a word with its state
         self.labels: int = self.allowed.shape[1]
         self.free: Bools = np.asarray(self.allowed.all(1))
         while (self.free != (still := self.free & self.free[self.table].all(1))).any():
@@ -72,7 +73,7 @@ def confirm_goals(
     claim: Statement, goals: list[Goal], longest: float, budget: Budget, others: Mapping[int, Machine] | None = None
 ) -> None:
     """Show that no labels that the goals allow make a counterexample. `others` are machines that are already proved."""
-    given = {goal.language: Machine(goal.table, np.arange(len(goal.table))) for goal in goals}
+    given = {goal.language: goal.machine for goal in goals}
     if len(given) < len(goals):
         raise Rejected("a model has two goals")
     machines = claim.machines({**(others or {}), **given}, longest, budget)

@@ -47,6 +47,12 @@ def moved(move: Callable[..., Array], *boxes: Box) -> Box:
     return Box(low, low if all(box.exact for box in boxes) else move(*(box.high for box in boxes)))
 
 
+def as_bytes(boxes: Sequence[Box]) -> Array:
+    """The rows of some tables side by side, in a form in which only equal bits are equal."""
+    sides = [side for box in boxes for side in box[: 1 if box.exact else 2]]
+    return np.hstack([np.ascontiguousarray(side).view(np.uint8) for side in sides])
+
+
 class Kernel:
     """A node of `model` in a session of its own. It is called with all its inputs, None for each that is left out.
 

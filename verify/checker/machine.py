@@ -64,6 +64,12 @@ def explore(
     return Machine(delta, np.array(labels))
 
 
+def sample_words(letters: int, longest: float) -> list[Ints]:
+    """A few random words of each of some lengths, with which a check guards against a fault in its own rules."""
+    random = np.random.default_rng(0)
+    return [random.integers(letters, size=(4, length)) for length in (2, 3, 5, 9, 24) if length <= longest]
+
+
 def check_size(count: int, most: int = limits.STATES) -> None:
     if count > most:
         raise LimitReached(f"the check needs more than the limit of {most:,} states or rows", "Try --max-length.")

@@ -21,7 +21,7 @@ from starfree.logic.counting.from_crasp import from_crasp
 from starfree.logic.counting.terms import Linear, Terms
 from starfree.logic.counting.to_program import to_program
 from starfree.logic.crasp.from_moore import from_moore
-from starfree.logic.crasp.language import Counting
+from starfree.logic.crasp.language import CraspLanguage
 from starfree.logic.explicit.program_to_moore import program_to_moore
 from starfree.logic.language import Language
 from starfree.logic.program import Program
@@ -50,7 +50,7 @@ def run(evidence: Evidence, budget: Budget) -> None:
     longest, machines, known = int(claim.longest), dict[int, Moore](), dict[Linear, Moore]()
     sources = dict[Linear, Moore]()  # of the C-RASP programs from which the `known` machines were built
     for k, language in enumerate(claim.languages):
-        if isinstance(language, Counting):
+        if isinstance(language, CraspLanguage):
             machines[k] = language.automaton_up_to(longest, budget)
         elif k not in labels:
             found = extract_exactly(language, budget, longest if language.neural else None)
@@ -107,7 +107,7 @@ def _read(claim: Claim, budget: Budget) -> tuple[Terms, dict[int, Linear]]:
     if not labels:
         raise Declined(obstacles[0].cause)
     for k, language in enumerate(claim.languages):
-        if isinstance(language, Counting):
+        if isinstance(language, CraspLanguage):
             labels[k] = from_crasp(language.output, claim.alphabet, terms)
     return terms, labels
 
@@ -119,7 +119,7 @@ def by_way_of_crasp(machine: Moore, terms: Terms, wanted: Collection[Linear], bu
     """
     effort, alphabet = budget.within(budget.remaining / 4), Alphabet(machine.symbols)
     try:
-        source = Counting("the program", from_moore(machine, effort), alphabet)
+        source = CraspLanguage("the program", from_moore(machine, effort), alphabet)
         if (label := from_crasp(source.output, alphabet, terms, machine.label(()) == 1)) in wanted:
             return {label: source.automaton_up_to(terms.tokens - 1, effort).with_empty_label(label.first)}
     except (InputError, Undecided):

@@ -8,7 +8,7 @@ from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, LimitReached, Undecided
 from starfree.logic.crasp.from_moore import from_moore
-from starfree.logic.crasp.language import Counting, language_of
+from starfree.logic.crasp.language import CraspLanguage, language_of
 from starfree.logic.crasp.read import CraspReader
 from starfree.logic.crasp.to_moore import bounded_moore
 from starfree.logic.crasp.write import crasp_text
@@ -21,7 +21,7 @@ def crasp_of(language: Language, machine: Moore | None, budget: Budget) -> str:
     """A program for `language`, whose automaton is `machine`. A language that is itself a program needs none."""
     if language.alphabet.propositional:
         raise InputError("C-RASP reads symbols, not sets of propositions", "Drop --propositions.")
-    if isinstance(language, Counting):
+    if isinstance(language, CraspLanguage):
         text = crasp_text(language.output, language.alphabet.symbols)
         assert _read_back(text, language).output is language.output, "a wrong program"
         return text
@@ -34,7 +34,7 @@ def crasp_of(language: Language, machine: Moore | None, budget: Budget) -> str:
     return text
 
 
-def _read_back(text: str, language: Language) -> Counting:
+def _read_back(text: str, language: Language) -> CraspLanguage:
     try:
         return language_of(CraspReader(text, "the program").program(), "the program", language.alphabet)
     except InputError as error:

@@ -15,12 +15,12 @@ from starfree.extract.write.averages import build_counting, describe_reach
 from starfree.extract.write.constructions.target import Target
 from starfree.logic.counting.from_crasp import from_crasp
 from starfree.logic.crasp.from_moore import from_moore
-from starfree.logic.crasp.language import Counting
+from starfree.logic.crasp.language import CraspLanguage
 
 
 def build(target: Target) -> onnx.ModelProto:
     language = target.language
-    if isinstance(language, Counting):
+    if isinstance(language, CraspLanguage):
         output = language.output
     else:
         try:

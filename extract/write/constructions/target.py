@@ -14,7 +14,6 @@ from starfree.extract.write.constructions.table import ARCHITECTURES
 from starfree.logic.language import Language
 
 _CLASSES = {  # what a language outside each is said not to be
-    "star-free": "star-free",
     "fo-mod-predicates": "in FO[<, MOD]",
     "fo-mod-quantifiers": "a language with a solvable monoid",
     "c-rasp": "in C-RASP",

@@ -21,8 +21,8 @@ from starfree.base.budget import Budget
 from starfree.verify.checker.errors import Rejected, require
 from starfree.verify.checker.format import Part
 from starfree.verify.checker.goals import GOAL, Goal, confirm_goals
-from starfree.verify.checker.kernels import Box
-from starfree.verify.checker.machine import check_size
+from starfree.verify.checker.kernels import Box, as_bytes
+from starfree.verify.checker.machine import check_size, sample_words
 from starfree.verify.checker.statement import Statement
 from starfree.verify.checker.transformers.lift import Network, lift
 from starfree.verify.checker.transformers.terms import (
@@ -58,6 +58,9 @@ def check(claim: Statement, part: Part, budget: Budget) -> str:
             labels, states = monoid.aligned([table, whole])[1]
             if not goal.allows(states, labels):
                 raise Rejected(f"a word of length {length:,} has a wrong label")
+        for words in sample_words(claim.letters, part.longest):  # as a guard on the rules
+            if not goal.allows(goal.machine.label_all(words), network.model.labels(words, budget)):
+                raise Rejected("a sample word has a wrong label")
     return "each position tabulated over the transition monoid, layer by layer"
 
 
@@ -76,7 +79,8 @@ class Monoid:
                     origins.append((k, letter))
             check_size(len(maps), MOST_EFFECTS)
         self.maps, self.product = np.array(maps), np.zeros((len(maps), len(maps)), np.int32)
-        self.product[:, : self.letters] = np.reshape(right, (-1, self.letters))  # nothing stands before the start
+        self.product[:, : self.letters] = np.reshape(right, (-1, self.letters))
+        self.product[:, self.letters] = self.letters  # a word that leads every state to 0 has this number too
         for k, (shorter, letter) in enumerate(origins, self.letters + 1):
             self.product[:, k] = self.product[self.product[:, shorter], letter]
         self._sets = {False: [np.arange(self.letters)], True: [np.array([self.letters])]}
@@ -166,7 +170,7 @@ def _labels(network: Network, monoid: Monoid, longest: int, budget: Budget) -> l
             require(live and all((x.low == x.high).all() for x in boxes), "rounding may change its values")
             found.append([x.low for x in boxes])
         columns = [np.concatenate(each) for each in zip(*found, strict=True)]
-        first, numbers = distinct_rows(np.hstack([np.ascontiguousarray(x).view(np.uint8) for x in columns]))
+        first, numbers = distinct_rows(as_bytes([*map(Box.of, columns)]))
         values, fetched = {term: x[first] for term, x in zip(live, columns, strict=True)}, following
         numbers = model.readout(values[output])[numbers] if depth == output.depth else numbers
         entries = np.split(numbers[back], ends[:-1])

@@ -14,12 +14,12 @@ from functools import partial
 import numpy as np
 
 from starfree.base import limits
-from starfree.base.arrays import Array, Ints, Numbering, distinct_rows
+from starfree.base.arrays import Ints, Numbering, distinct_rows
 from starfree.base.budget import Budget
 from starfree.verify.checker.errors import NoRule, Rejected, require
 from starfree.verify.checker.format import GRAPH, Json, Part, integers
 from starfree.verify.checker.hard.attention import END, START, Head, fetch
-from starfree.verify.checker.kernels import Box, moved
+from starfree.verify.checker.kernels import Box, as_bytes, moved
 from starfree.verify.checker.machine import ANY, Machine, check_size, explore
 from starfree.verify.checker.statement import Operand, Statement
 from starfree.verify.checker.transformers.lift import Network, lift
@@ -48,12 +48,7 @@ def check(claim: Statement, part: Part, budget: Budget) -> str:
     models = {k: each for k, each in enumerate(claim.languages) if each.is_model}
     if len(graphs) != len(models):
         raise Rejected("it does not have one graph for each model")
-    found = {}
-    for (k, model), graph in zip(models.items(), graphs, strict=True):
-        try:
-            found[k] = Labelled(model, graph, part.longest, budget)
-        except RecursionError:
-            raise NoRule(f"a layer of {model.name} has too many nodes for the small checker") from None
+    found = {k: Labelled(x, graph, part.longest, budget) for (k, x), graph in zip(models.items(), graphs, strict=True)}
     claim.confirm({k: each.machine for k, each in found.items()}, part.longest, budget)
     if any(each.unseen.any() for each in found.values()):
         raise Rejected("a model's scores on a sample word are not among those that the check computed")
@@ -93,14 +88,9 @@ def _edges(graph: Json, network: Network, longest: float, budget: Budget) -> tup
     return found[:, :3], found[:, 3]
 
 
-def _as_bytes(boxes: Sequence[Box]) -> Array:
-    sides = [side for box in boxes for side in box[: 1 if box.exact else 2]]
-    return np.hstack([np.ascontiguousarray(side).view(np.uint8) for side in sides])
-
-
 def _merged(values: Box, width: float) -> tuple[Ints, Box]:
     """Number the rows, and bound those of each number. Rows that are about `width` apart or less may share one."""
-    first, number = distinct_rows(_as_bytes([values]))
+    first, number = distinct_rows(as_bytes([values]))
     values = values.map(lambda x: x[first])
     if not width > 0:
         return number, values
@@ -171,7 +161,7 @@ class Labelled:
         numbering, pairs, tables = Numbering(), list[Ints](), list[list[Box]]()
         for edges, position, rows in batches:
             boxes = [rows.table(term) for term in live]
-            number, new = numbering.add(flat := _as_bytes(boxes))
+            number, new = numbering.add(flat := as_bytes(boxes))
             tables.append(list(pick(dict(zip(live, boxes, strict=True)), new).values()))
             pairs.append((found := np.column_stack([edges, number[position]]))[distinct_rows(found)[0]])
             check_size(3 * len(numbering) * flat.shape[1] + 64 * BATCH * len(pairs), limits.MEMORY_BYTES)

@@ -6,6 +6,7 @@ halved until its labels are among those that it states, and z3 shows that the co
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -18,7 +19,7 @@ from starfree.base.budget import Budget
 from starfree.verify.checker.errors import NoRule, Rejected, require
 from starfree.verify.checker.format import Json, Part, integers
 from starfree.verify.checker.goals import GOAL, Goal, confirm_goals
-from starfree.verify.checker.machine import check_size, explore
+from starfree.verify.checker.machine import check_size, explore, sample_words
 from starfree.verify.checker.soft.counts import Counts
 from starfree.verify.checker.soft.enclosure import ASSUMPTION
 from starfree.verify.checker.solver import solution
@@ -71,12 +72,10 @@ class _Proof:
 
     def compare(self, longest: float) -> None:
         """As a guard on the rules, some words' true scores must lie within the bounds for their counts."""
-        for length in (n for n in (2, 3, 5, 9, 24) if n <= longest):
-            word, state = np.random.default_rng(length).integers(self.letters, size=length), 0
-            for letter in word:
-                state = self.table[state, letter]
+        for word, *_ in sample_words(self.letters, longest):
+            state = functools.reduce(lambda before, letter: self.table[before, letter], word, 0)
             box, output = np.append(np.bincount(word, minlength=self.letters), 1.0)[None], self.counts.network.output
-            found = self.counts.enclosure(output, self.reads[state], box, box, np.array([length], float))
+            found = self.counts.enclosure(output, self.reads[state], box, box, np.array([len(word)], float))
             found.require_holds(output, self.counts.model.scores(word.tolist()))
 
     def list_counts(self, longest: int) -> None:

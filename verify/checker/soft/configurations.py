@@ -12,10 +12,10 @@ import numpy as np
 from starfree.base import limits
 from starfree.base.arrays import Array, Ints, distinct_rows
 from starfree.base.budget import Budget
-from starfree.verify.checker.errors import NoRule, require
+from starfree.verify.checker.errors import NoRule, Rejected, require
 from starfree.verify.checker.format import Part
-from starfree.verify.checker.kernels import Box, moved, outwards
-from starfree.verify.checker.machine import ANY, Machine, check_size
+from starfree.verify.checker.kernels import Box, as_bytes, moved, outwards
+from starfree.verify.checker.machine import ANY, Machine, check_size, sample_words
 from starfree.verify.checker.soft.layer import FAR, rounding
 from starfree.verify.checker.statement import Operand, Statement
 from starfree.verify.checker.transformers.lift import lift
@@ -39,6 +39,10 @@ def check(claim: Statement, part: Part, budget: Budget) -> str:
     require(part.longest <= limits.SEARCH_LENGTH, "registers grow with the length, and nothing limits it")
     models = {k: each for k, each in enumerate(claim.languages) if each.is_model}
     machines = {k: _Prefixes(each, int(part.longest), budget).machine for k, each in models.items()}
+    for k, machine in machines.items():  # as a guard on the rules
+        for words in sample_words(claim.letters, part.longest):
+            if not ((found := machine.label_all(words)) == models[k].labels(words, budget))[found != ANY].all():
+                raise Rejected("a sample word has another label than the check computed")
     claim.confirm(machines, part.longest, budget)
     claim.assumptions.append(ASSUMPTION)
     return f"{sum(len(each.labels) for each in machines.values()):,} configurations of the heads listed and bounded"
@@ -61,7 +65,7 @@ class _Head:
         require(selection.weights in ("one", "softmax") and not np.ptp(term.heads), "it is not one head")
         # Edges are of one kind if they have the same position, and the same values of all that the scores read.
         read = {x: table[x] for x in below([selection.scores], table.__contains__) if x in table}
-        first, kind = distinct_rows(np.column_stack([at, *map(_exact, read.values())]).astype(np.float64))
+        first, kind = distinct_rows(as_bytes([column(at), *(Box.of(_exact(box)) for box in read.values())]))
         check_size(len(first) ** 2, 2 * limits.TABLE_ROWS)
         kinds, places = Rows(pick(read, first) | placed(at[first]), len(first)), at[first]
         scores = _exact(pair_scores(selection, kinds, kinds))[term.heads[0]].astype(np.float64)

@@ -16,7 +16,7 @@ from starfree.base.budget import Budget
 from starfree.verify.checker.errors import NoRule, require
 from starfree.verify.checker.format import Part
 from starfree.verify.checker.goals import GOAL, Goal, confirm_goals, possible_labels
-from starfree.verify.checker.machine import Machine, check_size
+from starfree.verify.checker.machine import check_size
 from starfree.verify.checker.soft.enclosure import ASSUMPTION, Enclosure
 from starfree.verify.checker.soft.layer import Layer, error_of
 from starfree.verify.checker.soft.paths import Paths
@@ -114,8 +114,7 @@ class Trellis:
 
     def _compare(self, word: Ints, scores: Floats) -> None:
         """As a guard on the rules, a word's true scores must lie within the bounds for it."""
-        machine = Machine(self.goal.table, np.arange(len(self.goal.table)))
-        paths, query = self._paths(word, machine.label_all(word[:, : word.shape[1] - self.pins_last]), scores)
+        paths, query = self._paths(word, self.goal.machine.label_all(word[:, : word.shape[1] - self.pins_last]), scores)
         self._enclosure(paths, query, *paths.boxes()).require_holds(
             self.network.output, self.model.scores(word[0].tolist())
         )

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from starfree.verify.checker.errors import require
 from starfree.verify.checker.specifications.formulas import Formula
+from starfree.verify.checker.specifications.ltl import RESERVED
 
 UNREAD = "the program has notation that the small checker does not read"
 WIDEST = 1000  # of a window
@@ -25,6 +26,7 @@ class Crasp(Formula):
                 lines.append([])
             elif not token.startswith("//"):
                 lines[-1].append(token)
+        require(not any(token in RESERVED for line in lines for token in line), UNREAD)
         lines, self._tokens = [line for line in lines if line], list[str]()
         if lines and lines[0][:2] == ["ALPHABET", ":"]:  # which would reject the words that have another letter
             require({*map(_unquoted, lines.pop(0)[2:])} >= {*symbols}, UNREAD)
@@ -92,8 +94,8 @@ class Crasp(Formula):
         if token in ("min", "max"):
             _, x, _, y, _ = self._next(r"\("), self._either(), self._next(","), self._either(), self._next(r"\)")
             return self.make("?", self.make("<", x, y), *((x, y) if token == "min" else (y, x)))
-        if token in ("true", "false") or token.isdecimal():
-            return number(int(token) if token.isdecimal() else int(token == "true"))
+        if token in ("true", "false") or _is_numeral(token):
+            return number(int(token) if _is_numeral(token) else int(token == "true"))
         if token in self._rules:
             return self._rule(token)
         require(re.fullmatch(r'\w+|".*"', token) and _unquoted(token) in self.symbols, UNREAD)
@@ -101,9 +103,9 @@ class Crasp(Formula):
 
     def _counted(self) -> int:
         """A numeral is a letter here."""
-        if self._tokens[-1].isdecimal():
+        if _is_numeral(self._tokens[-1]):
             self._tokens[-1] = json.dumps(self._tokens[-1])
-        require(not next(token for token in reversed(self._tokens) if token != "(").isdecimal(), UNREAD)
+        require(not _is_numeral(next(token for token in reversed(self._tokens) if token != "(")), UNREAD)
         return self._operand()
 
     def _window(self) -> int:
@@ -118,3 +120,7 @@ class Crasp(Formula):
 
 def _unquoted(token: str) -> str:
     return str(json.loads(token)) if token[0] == '"' else token
+
+
+def _is_numeral(token: str) -> bool:
+    return token.isascii() and token.isdecimal()

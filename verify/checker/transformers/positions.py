@@ -89,11 +89,12 @@ class Positions:
         """A Slice that cuts a table to the length of the input."""
         if not isinstance(ends, Sizes):
             return None
-        require((isinstance(x, np.ndarray) or x in self._crops) and isinstance(axes, np.ndarray | None))
+        require(isinstance(axes, np.ndarray | None))
         require(
             {*dims_of(starts)} == {0} and {*dims_of(ends)} == {None} and (steps is None or {*dims_of(steps)} == {1})
         )
         for axis in range(ends.slope.size) if axes is None else axes.tolist():
+            require(isinstance(x, np.ndarray) or x in self._crops, "it cuts something other than a table")
             table, other = self._crops[x] if isinstance(x, Term) else (x, None)
             axis %= table.ndim
             self.most = min(self.most, table.shape[axis])

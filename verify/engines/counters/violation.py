@@ -13,7 +13,7 @@ from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base.budget import Budget
 from starfree.logic.crasp import terms as t
-from starfree.logic.crasp.language import Counting
+from starfree.logic.crasp.language import CraspLanguage
 from starfree.logic.crasp.machine import Machine
 from starfree.logic.crasp.terms import Term
 from starfree.logic.language import Language
@@ -33,7 +33,7 @@ class Tests:
 
     def labels(self, language: Language) -> Iterator[tuple[int, Term]]:
         """Each label that the language gives, with the test for it."""
-        if isinstance(language, Counting):
+        if isinstance(language, CraspLanguage):
             yield from enumerate([t.negate(language.output), language.output])
         elif language.counts:
             combined = cast("Combined", language)  # no other kind contains a program
