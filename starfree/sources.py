@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from automata.fa.dfa import DFA
     from automata.fa.nfa import NFA
 
+    from starfree.automata.python_regex import PythonRegex
+    from starfree.automata.regex import Regex
     from starfree.extract.model import Model
     from starfree.extract.run.description import Description
 
@@ -337,12 +339,16 @@ class Request:
             return Source(
                 name, parsed.symbols, "text", lambda over, budget: parsed.language(over, budget, files), None, reference
             )
-        from starfree.automata.python_regex import parse_python_regex
-        from starfree.automata.regex import parse_regex
-
         text = text.rstrip("\n") if files else text
-        known = None if kind == "pyre" and known and known.splitter else known  # it reads characters, not tokens
-        regex = parse_regex(text, name, known, bool(files)) if kind == "re" else parse_python_regex(text, name, known)
+        if kind == "re":
+            from starfree.automata.regex import parse_regex
+
+            regex: Regex | PythonRegex = parse_regex(text, name, known, bool(files))
+        else:
+            from starfree.automata.python_regex import parse_python_regex
+
+            known = None if known and known.splitter else known  # it reads characters, not tokens
+            regex = parse_python_regex(text, name, known)
 
         def over(alphabet: Alphabet, budget: Budget) -> Language:
             if alphabet.propositional:

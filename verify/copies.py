@@ -6,8 +6,6 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from starfree.base.provenance import versions
-
 SAME = ("starfree", "onnxruntime", "machine")  # a proof that was found elsewhere must be one about what runs here
 
 
@@ -28,4 +26,6 @@ def unpickled(data: bytes) -> Any:
 
 
 def _setting() -> str:
+    from starfree.base.provenance import versions
+
     return ", ".join(f"{name} {versions()[name]}" for name in SAME)

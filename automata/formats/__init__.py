@@ -1,17 +1,13 @@
-"""Automata in other tools' files, and as pictures."""
+"""Automata in other tools' files, and as pictures. Each format is imported when it is first used."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import pkgutil
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from starfree.automata.formats.att import read_att, symbol_table, write_att
-from starfree.automata.formats.dot import read_dot
 from starfree.automata.formats.file import AutomatonFile
-from starfree.automata.formats.jflap import read_jflap
-from starfree.automata.formats.json_file import read_json, write_json
-from starfree.automata.formats.picture import write_dot, write_svg
 from starfree.automata.moore import Moore
 from starfree.base.errors import InputError
 from starfree.base.files import check_output, read_text, write_atomically
@@ -20,13 +16,13 @@ __all__ = ["SUFFIXES", "AutomatonFile", "Kind", "kind_of", "read_automaton", "re
 
 Kind = Literal["json", "dot", "att", "svg"]
 
-_READERS: dict[str, Callable[[str, str, Collection[str]], AutomatonFile]] = {
-    ".json": read_json,
-    ".dot": read_dot,
-    ".gv": read_dot,
-    ".att": read_att,
-    ".jff": read_jflap,
-    ".jflap": read_jflap,
+_READERS = {
+    ".json": "json_file:read_json",
+    ".dot": "dot:read_dot",
+    ".gv": "dot:read_dot",
+    ".att": "att:read_att",
+    ".jff": "jflap:read_jflap",
+    ".jflap": "jflap:read_jflap",
 }
 SUFFIXES = tuple(_READERS)
 _WRITTEN: dict[str, Kind] = {".json": "json", ".dot": "dot", ".gv": "dot", ".att": "att", ".svg": "svg"}
@@ -49,7 +45,8 @@ def read_automaton(path: Path, known: Collection[str] = ()) -> AutomatonFile:
         raise InputError(f"{path}: a Git LFS pointer, not the file itself", "Run git lfs pull.")
     if not text.strip():
         raise InputError(f"{path}: the file is empty", "Export the automaton again.")
-    return reader(text, str(path), known)
+    found: AutomatonFile = pkgutil.resolve_name(f"{__name__}.{reader}")(text, str(path), known)
+    return found
 
 
 def render_automaton(
@@ -59,15 +56,19 @@ def render_automaton(
 
     `notes` are kept under the key `starfree` in JSON and in a comment in DOT and SVG. OpenFst has no place for them.
     """
+    from starfree.automata.formats import att, json_file, picture
+
     if kind == "att":
-        return write_att(machine, sink)
+        return att.write_att(machine, sink)
     if kind == "json":
-        return write_json(machine, sink, notes or {})
-    return (write_dot if kind == "dot" else write_svg)(machine, sink, notes or {})
+        return json_file.write_json(machine, sink, notes or {})
+    return (picture.write_dot if kind == "dot" else picture.write_svg)(machine, sink, notes or {})
 
 
 def save_automaton(path: Path, text: str, machine: Moore, inputs: Iterable[Path]) -> None:
     """Write the machine's rendered text. Beside `x.att` goes `x.att.syms`, the symbol table that OpenFst needs."""
+    from starfree.automata.formats.att import symbol_table
+
     inputs = list(inputs)
     check_output(path, inputs)
     if kind_of(path) == "att":

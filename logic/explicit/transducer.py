@@ -15,7 +15,7 @@ import numpy as np
 
 from starfree.automata.minimise import coarsest_partition
 from starfree.automata.moore import Moore, check_size
-from starfree.base.arrays import Bools, Ints, distinct_rows, spread_out
+from starfree.base.arrays import Bools, Ints, distinct, distinct_rows, spread_out
 from starfree.base.budget import Budget
 from starfree.logic.program import NO_LABEL
 
@@ -106,7 +106,7 @@ def determinise(
     start = np.flatnonzero(machine.initial)
     for value in prefix:
         steps = machine.leaving(start)[1]
-        start = np.unique(machine.target[steps[machine.mark[steps] == value]])
+        start = distinct(machine.target[steps[machine.mark[steps] == value]])[0]
 
     subsets = [start.astype(np.int32).tobytes()]
     numbers, delta, found, held = {subsets[0]: 0}, [], list[int](), 0
@@ -118,7 +118,7 @@ def determinise(
         found += best.tolist()
         member, steps = machine.leaving(members)
         moves = (owner[member] * letters + machine.mark[steps]) * machine.states + machine.target[steps]
-        slots, targets = np.divmod(np.unique(moves[machine.mark[steps] < letters]), machine.states)
+        slots, targets = np.divmod(distinct(moves[machine.mark[steps] < letters])[0], machine.states)
         packed = targets.astype(np.int32).tobytes()
         cuts = (4 * np.searchsorted(slots, np.arange(len(batch) * letters + 1))).tolist()
         for begin, end in zip(cuts, cuts[1:], strict=False):
