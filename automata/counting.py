@@ -8,9 +8,9 @@ from fractions import Fraction
 import numpy as np
 
 from starfree.automata.alphabet import Word
-from starfree.automata.minimise import arcs_by_target
+from starfree.automata.graphs import distances_to
 from starfree.automata.moore import Moore
-from starfree.base.arrays import Array, Bools, Ints
+from starfree.base.arrays import Array
 from starfree.base.budget import Budget
 
 
@@ -49,24 +49,6 @@ def shares_by_length(machine: Moore, longest: int, budget: Budget) -> list[Fract
             accepted += shorter[targets]
         shares.append(Fraction(int(accepted[0]), total))
     return shares
-
-
-def distances_to(delta: Ints, targets: Bools, budget: Budget) -> list[int]:
-    """Return for each state the length of a shortest word from it to one of the `targets`, or -1."""
-    (arcs, first), letters = arcs_by_target(delta), delta.shape[1]
-    queue: list[int] = np.flatnonzero(targets).tolist()
-    distance: list[int] = np.where(targets, 0, -1).tolist()
-    for target in queue:
-        budget.check()
-        for arc in arcs[first[target] : first[target + 1]]:
-            if distance[source := arc // letters] < 0:
-                distance[source] = distance[target] + 1
-                queue.append(source)
-    return distance
-
-
-def no_words(symbols: tuple[str, ...]) -> Moore:
-    return Moore(symbols, np.zeros((1, len(symbols)), np.int32), np.zeros(1, np.int64))
 
 
 def count_words(machine: Moore, longest: int, budget: Budget) -> list[int]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from starfree.automata.alphabet import Word
+from starfree.automata.minimise import arcs_by_target
 from starfree.automata.moore import Moore
 from starfree.base import limits
 from starfree.base.arrays import Bools, Ints, distinct_rows
@@ -192,3 +193,17 @@ def access_words(table: Ints) -> Iterator[tuple[int, Word]]:
             if target not in seen:
                 seen.add(target)
                 queue.append((target, (*word, letter)))
+
+
+def distances_to(delta: Ints, targets: Bools, budget: Budget) -> list[int]:
+    """Return for each state the length of a shortest word from it to one of the `targets`, or -1."""
+    (arcs, first), letters = arcs_by_target(delta), delta.shape[1]
+    queue: list[int] = np.flatnonzero(targets).tolist()
+    distance: list[int] = np.where(targets, 0, -1).tolist()
+    for target in queue:
+        budget.check()
+        for arc in arcs[first[target] : first[target + 1]]:
+            if distance[source := arc // letters] < 0:
+                distance[source] = distance[target] + 1
+                queue.append(source)
+    return distance

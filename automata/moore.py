@@ -119,3 +119,7 @@ def reversal(machine: Moore, most: int, budget: Budget) -> Moore:
     limit = most, "the reversed language has more than {:,} states"
     sets, delta = explore(machine.labels == 1, lambda sets: sets[:, machine.delta.T], budget, limit)
     return Moore(machine.symbols, delta, sets[:, 0].astype(np.int64))
+
+
+def no_words(symbols: tuple[str, ...]) -> Moore:
+    return Moore(symbols, np.zeros((1, len(symbols)), np.int32), np.zeros(1, np.int64))

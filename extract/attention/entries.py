@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from starfree.base.arrays import Array, Ints
+from starfree.base.arrays import Array, Ints, numbered
 from starfree.extract.attention.transformer import Constant, Operand, Table, Term, Wires
 from starfree.extract.bounds.intervals import Cells
 
@@ -41,10 +41,6 @@ class Entries:
         """Return the entries with these flat indices."""
         data = self.data.ravel() if self.deep else self.data.reshape(self.at.size, -1)
         return Entries(self.at.ravel()[index], data[index], self.deep)
-
-
-def numbered(shape: Sequence[int]) -> Ints:
-    return np.arange(math.prod(shape)).reshape(shape)
 
 
 def vectors(shape: Sequence[int], axes: Sequence[int]) -> Ints:

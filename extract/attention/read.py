@@ -10,15 +10,9 @@ from __future__ import annotations
 import numpy as np
 
 from starfree.base import limits
-from starfree.base.arrays import Bools, Ints
+from starfree.base.arrays import Bools, Ints, numbered
 from starfree.base.errors import Declined, Undecided
-from starfree.extract.attention.entries import (
-    Circuit,
-    Entries,
-    Unreadable,
-    by_position,
-    numbered,
-)
+from starfree.extract.attention.entries import Circuit, Entries, Unreadable, by_position
 from starfree.extract.attention.transformer import Transformer
 from starfree.extract.attention.walk import Walk
 from starfree.extract.ops.axes import Trace

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from starfree.base.arrays import Array, Bools, Floats, Ints
+from starfree.base.arrays import Array, Bools, Floats, Ints, numbered
 from starfree.extract.attention.entries import (
     Circuit,
     Entries,
@@ -15,7 +15,6 @@ from starfree.extract.attention.entries import (
     Unreadable,
     by_position,
     check_precision,
-    numbered,
     one_position,
     vectors,
 )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from starfree.base.arrays import Array, Ints
+from starfree.base.arrays import Array, Ints, numbered
 from starfree.extract.attention.entries import (
     Circuit,
     Entries,
@@ -19,7 +19,6 @@ from starfree.extract.attention.entries import (
     Unreadable,
     by_position,
     check_precision,
-    numbered,
     one_position,
     vectors,
 )

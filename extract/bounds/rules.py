@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from starfree.base.arrays import Floats, Ints
+from starfree.base.arrays import Floats, Ints, numbered
 from starfree.extract.bounds.forms import OWN, TINY, Form, gathered, matmul, on_rows
 from starfree.extract.bounds.intervals import Cells
 from starfree.extract.bounds.radii import ULPS, traced
@@ -215,10 +215,6 @@ def _product(kernel: Kernel, x: Form, y: Form | None = None, *added: Form) -> Fo
 Layout = tuple[Ints, Ints, Ints]
 
 
-def _numbered(shape: Sequence[int]) -> Ints:
-    return np.arange(math.prod(shape)).reshape(shape)
-
-
 @lru_cache(maxsize=256)
 def _product_layout(kernel: Kernel, shapes: tuple[tuple[int, ...], ...]) -> Layout | None:
     if not (letters := subscripts(traced(kernel, [np.empty(shape) for shape in shapes]))):
@@ -232,7 +228,7 @@ def _product_layout(kernel: Kernel, shapes: tuple[tuple[int, ...], ...]) -> Layo
     rows, columns = ([s for s in output if s in own and s not in batch] for own in (a, b))
 
     def arranged(have: Sequence[str], *groups: list[str]) -> Ints:
-        entries = _numbered([sizes[s] for s in have]).transpose([have.index(s) for group in groups for s in group])
+        entries = numbered([sizes[s] for s in have]).transpose([have.index(s) for group in groups for s in group])
         return entries.reshape([math.prod(sizes[s] for s in group) for group in groups])
 
     result = arranged([*batch, *rows, *columns], *([s] if s in sizes else [] for s in output))
@@ -245,12 +241,12 @@ def _convolution_layout(kernel: Kernel, shapes: tuple[tuple[int, ...], ...]) -> 
     (count, *shape), weights, *bias = shapes
     if (width := math.prod(shape)) > WIDEST_CONVOLUTION or math.prod(weights) >= 2**24:
         return None
-    operands = [np.eye(width).reshape(width, *shape), _numbered(weights) + 1, *map(np.zeros, bias)]
+    operands = [np.eye(width).reshape(width, *shape), numbered(weights) + 1, *map(np.zeros, bias)]
     found = Kernel(kernel.node, kernel.opsets)([x.astype(np.float32) for x in operands])[0]
     return (
-        _numbered((1, count, width)),
+        numbered((1, count, width)),
         found.reshape(1, width, -1).astype(np.int64),
-        _numbered((count, *found.shape[1:])),
+        numbered((count, *found.shape[1:])),
     )
 
 

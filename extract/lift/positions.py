@@ -10,7 +10,7 @@ from functools import cache, partial
 import numpy as np
 
 from starfree.base import limits
-from starfree.base.arrays import Array, distinct_rows
+from starfree.base.arrays import Array
 from starfree.extract.lift import expressions as ex
 from starfree.extract.lift.network import Bias, Fixed, NoRule, Offsets, Pattern, Positions, Span, Term
 from starfree.extract.lift.prove import evident_pattern
@@ -183,13 +183,3 @@ def _shrunk(pattern: Pattern, fits: Callable[[Pattern], bool]) -> Pattern:
             smaller = pattern._replace(**{name: 0 if bad < 0 else (good + bad) // 2})
             pattern, bad = (smaller, bad) if fits(smaller) else (pattern, getattr(smaller, name))
     return pattern
-
-
-def offset_kinds(terms: list[Offsets], reach: int, signs: list[int]) -> list[int]:
-    """Number the offsets from `-reach` to `reach`, alike where none of `terms` tells them apart."""
-    offsets = np.arange(-reach, reach + 1)
-    columns: list[Array] = [np.zeros(len(offsets), np.int64)]
-    for term, sign in zip(terms, signs, strict=True):
-        rows = np.moveaxis(term.table, 2, 0)
-        columns.append(distinct_rows(rows.reshape(len(rows), -1))[1][term.pattern.offset(sign * offsets)])
-    return list(distinct_rows(np.column_stack(columns))[1].tolist())

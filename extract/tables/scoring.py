@@ -14,12 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from starfree.base.arrays import Array, Bools, Floats, Ints
+from starfree.base.arrays import Array, Bools, Floats, Ints, distinct_rows
 from starfree.base.errors import Undecided
 from starfree.extract.bounds.intervals import Cells
 from starfree.extract.lift.evaluate import KEY, QUERY, Evaluation, Use, along, exceeds_doubles, operands, stretched
 from starfree.extract.lift.network import AttentionScores, Bias, Network, Offsets, Positions, Shares, Term
-from starfree.extract.lift.positions import offset_kinds
 from starfree.extract.tables.classes import Classes
 from starfree.logic.program import Fidelity, Map
 
@@ -201,3 +200,13 @@ class Scoring:
         """Return a value that the latest call of `scores` computed."""
         assert self._latest
         return self._latest[1].value(use)
+
+
+def offset_kinds(terms: list[Offsets], reach: int, signs: list[int]) -> list[int]:
+    """Number the offsets from `-reach` to `reach`, alike where none of `terms` tells them apart."""
+    offsets = np.arange(-reach, reach + 1)
+    columns: list[Array] = [np.zeros(len(offsets), np.int64)]
+    for term, sign in zip(terms, signs, strict=True):
+        rows = np.moveaxis(term.table, 2, 0)
+        columns.append(distinct_rows(rows.reshape(len(rows), -1))[1][term.pattern.offset(sign * offsets)])
+    return list(distinct_rows(np.column_stack(columns))[1].tolist())

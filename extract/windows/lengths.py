@@ -8,8 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from starfree.automata.counting import no_words
-from starfree.automata.moore import Moore
+from starfree.automata.moore import Moore, no_words
 from starfree.base.arrays import Array, Ints, distinct_rows
 from starfree.base.budget import Budget
 from starfree.base.errors import Declined

@@ -17,8 +17,7 @@ import numpy as np
 
 from starfree.automata.classes import membership
 from starfree.automata.classes.c_rasp import Potential, refinements
-from starfree.automata.counting import distances_to
-from starfree.automata.graphs import components, within_components
+from starfree.automata.graphs import components, distances_to, within_components
 from starfree.automata.minimise import minimise
 from starfree.automata.moore import Moore
 from starfree.base import limits

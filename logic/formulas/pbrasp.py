@@ -9,8 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from starfree.automata.alphabet import Alphabet, quote
-from starfree.automata.counting import no_words
-from starfree.automata.moore import Moore, product
+from starfree.automata.moore import Moore, no_words, product
 from starfree.automata.weighted import NONE, Weighted, weighted_from
 from starfree.base.arrays import Array, Ints
 from starfree.base.budget import Budget

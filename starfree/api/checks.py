@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from starfree.api.results import Result, table
 from starfree.base.budget import Budget, Progress
 from starfree.base.errors import BAD_INPUT, DEFECT, UNKNOWN, InputError
-from starfree.base.files import check_outputs, write_atomically
+from starfree.base.files import File, check_outputs, write_atomically
 from starfree.base.text import json_text
 from starfree.checks import formats
 from starfree.checks.cache import FOLDER, Cache
@@ -21,8 +21,6 @@ from starfree.checks.config import find_config, jobs_of, read_jobs
 from starfree.checks.job import Job, Outcome
 from starfree.checks.workers import RESIDENT, Workers, lost, run_resident
 from starfree.report.write import write_report
-
-File: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,9 @@ from typing import Any, Unpack
 from starfree.api.results import Proved, table
 from starfree.api.verification import Verification
 from starfree.automata.alphabet import Spelling, Word
-from starfree.automata.counting import count_words, first_words, no_words
+from starfree.automata.counting import count_words, first_words
 from starfree.automata.formats import kind_of, render_automaton, save_automaton
-from starfree.automata.moore import Moore
+from starfree.automata.moore import Moore, no_words
 from starfree.base.budget import Budget
 from starfree.base.errors import InputError, Undecided
 from starfree.base.files import check_output

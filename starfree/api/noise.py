@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from starfree.api.results import Result, table
-from starfree.api.sampling import File, check_table_and_plot, sample_lengths
+from starfree.api.sampling import check_table_and_plot, sample_lengths
 from starfree.base import limits
 from starfree.base.errors import InputError, OutOfTime
-from starfree.base.files import write_atomically
+from starfree.base.files import File, write_atomically
 from starfree.base.text import csv_text
 from starfree.report.plot import Plot, Point, svg
 from starfree.sources import Operand, Options, Request
@@ -68,9 +68,9 @@ class Sharpness(Result):
 def sharpness(
     model: Operand,
     language: Operand | None = None,
-    output: File = None,
+    output: File | None = None,
     *,
-    plot: File = None,
+    plot: File | None = None,
     sigmas: Iterable[float] | None = None,
     draws: int = 16,
     relative: bool = False,

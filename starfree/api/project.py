@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from starfree.api.checks import File
 from starfree.api.inspection import conventions_table
 from starfree.api.results import Result
 from starfree.base.errors import InputError
-from starfree.base.files import check_outputs, write_atomically
+from starfree.base.files import File, check_outputs, write_atomically
 from starfree.checks.config import FILE
 from starfree.extract.run.folders import TOKENIZER, beside, model_at
 from starfree.operands import is_inline, parsed, with_leaves

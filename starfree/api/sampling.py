@@ -17,7 +17,7 @@ from starfree.api.verification import Verification
 from starfree.automata.alphabet import Alphabet, Spelling, Word, quote
 from starfree.base import limits
 from starfree.base.errors import UNKNOWN, InputError, OutOfTime
-from starfree.base.files import check_outputs, write_atomically
+from starfree.base.files import File, check_outputs, write_atomically
 from starfree.base.text import FORMULA_SIGNS, csv_text
 from starfree.logic.language import Language
 from starfree.report.accuracy import group_name, plot_rates
@@ -27,7 +27,6 @@ from starfree.verify.analysis.examples import Examples
 from starfree.verify.claim import Evidence, length_limit
 from starfree.verify.conclude import notes_on
 
-File = str | os.PathLike[str] | None
 FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
@@ -48,7 +47,7 @@ class Sample(Result):
 
 def sample(
     language: Operand,
-    output: File = None,
+    output: File | None = None,
     *,
     lengths: Iterable[int] | None = None,
     count: int = 10,
@@ -128,9 +127,9 @@ class ErrorRates(Result):
 def error_rates(
     a: Operand,
     b: Operand,
-    output: File = None,
+    output: File | None = None,
     *,
-    plot: File = None,
+    plot: File | None = None,
     lengths: Iterable[int] | None = None,
     count: int = 256,
     seed: int = 0,
@@ -199,12 +198,12 @@ def sample_lengths(
     return chosen, (*notes_on(*languages), *[f"only words of {span} are drawn"] * dropped)
 
 
-def check_table_and_plot(output: File, plot: File, request: Request) -> None:
+def check_table_and_plot(output: File | None, plot: File | None, request: Request) -> None:
     for file, suffix, remedy in ((output, ".csv", "A plot goes to --plot."), (plot, ".svg", "The table goes to -o.")):
         if file and Path(file).suffix.lower() != suffix:
             raise InputError(f"{file}: its name does not end in {suffix}", f"Name such a file. {remedy}")
     check_outputs([output, plot], request.files)
 
 
-def _name(file: File) -> str | None:
+def _name(file: File | None) -> str | None:
     return os.fspath(file) if file else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -117,6 +118,11 @@ def _group_sorted(order: Ints, changes: Bools) -> tuple[Ints, Ints]:
     ids[order] = starts.cumsum()
     starts[0] = True
     return order[starts], ids
+
+
+def numbered(shape: Sequence[int]) -> Ints:
+    """Return the flat index of each entry of an array of this shape."""
+    return np.arange(math.prod(shape)).reshape(shape)
 
 
 def side_by_side(*columns: Array) -> Array:

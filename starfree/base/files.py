@@ -13,6 +13,8 @@ from pathlib import Path
 from starfree.base import limits
 from starfree.base.errors import InputError
 
+File = str | os.PathLike[str]
+
 
 def read_bytes(path: Path, limit: int = limits.TEXT_BYTES) -> bytes:
     try:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from starfree.automata.alphabet import Alphabet
-from starfree.automata.counting import no_words
+from starfree.automata.moore import no_words
 from starfree.base.budget import UNLIMITED
 from starfree.logic.language import Automaton
 from starfree.verify.claim import Claim, Evidence

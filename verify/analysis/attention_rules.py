@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from starfree.automata.alphabet import Word
-from starfree.automata.counting import distances_to
+from starfree.automata.graphs import distances_to
 from starfree.automata.moore import Moore
 from starfree.base.arrays import Bools, Floats, Ints
 from starfree.base.budget import Budget

@@ -27,7 +27,8 @@ from starfree.logic.language import Language
 from starfree.logic.program import Program
 from starfree.logic.simulate import simulate
 from starfree.verify.claim import Claim, Evidence, is_model, length_limit
-from starfree.verify.engines.explicit import counterexamples, equalities
+from starfree.verify.engines.context import equalities
+from starfree.verify.engines.explicit import counterexamples
 from starfree.verify.extraction import extract_exactly
 from starfree.verify.premises import Premises, Proof
 

@@ -6,15 +6,14 @@ The engines that over-approximate a model start from here.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from starfree.automata.counting import no_words
-from starfree.automata.moore import Moore, product
+from starfree.automata.moore import Moore, no_words, product
 from starfree.base.arrays import Bools, Ints
 from starfree.base.budget import Budget
 from starfree.base.errors import Declined, OutOfTime, Undecided
@@ -107,3 +106,9 @@ def attempt(prove: Callable[[Claim, Budget], Proof], several: bool, evidence: Ev
         raise
     except Undecided as obstacle:  # of no use to a user, unless this engine was the only one
         raise Declined(obstacle.cause) from None
+
+
+def equalities(claim: Claim, kind: str, machines: Mapping[int, Moore]) -> tuple[Witness, ...]:
+    """The witness of a proof that the models at these places equal these machines, if one is wanted."""
+    models = [{"language": k, "table": each.delta, "labels": each.labels} for k, each in machines.items()]
+    return (Witness(kind, {"models": models}),) * claim.certify

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from starfree.automata.alphabet import LISTED_ATOMS
 from starfree.automata.moore import Moore, product
@@ -48,12 +48,6 @@ def run_deepening(evidence: Evidence, budget: Budget) -> None:
 def _require_letters(claim: Claim) -> None:
     if not claim.alphabet.is_listed:
         raise Undecided(f"the explicit engine takes at most {LISTED_ATOMS} propositions", "Use --engine sat.")
-
-
-def equalities(claim: Claim, kind: str, machines: Mapping[int, Moore]) -> tuple[Witness, ...]:
-    """The witness of a proof that the models at these places equal these machines, if one is wanted."""
-    models = [{"language": k, "table": each.delta, "labels": each.labels} for k, each in machines.items()]
-    return (Witness(kind, {"models": models}),) * claim.certify
 
 
 def _search(evidence: Evidence, machines: Sequence[Moore], longest: float, budget: Budget) -> None:

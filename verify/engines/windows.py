@@ -9,14 +9,14 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from starfree.automata.counting import no_words
-from starfree.automata.moore import Moore
+from starfree.automata.moore import Moore, no_words
 from starfree.base import limits
 from starfree.base.budget import Budget
 from starfree.base.errors import Declined, OutOfTime, Undecided
 from starfree.logic.language import Language
 from starfree.verify.claim import Evidence, is_model
-from starfree.verify.engines.explicit import counterexamples, equalities
+from starfree.verify.engines.context import equalities
+from starfree.verify.engines.explicit import counterexamples
 from starfree.verify.premises import Premises, Proof, of_programs
 
 if TYPE_CHECKING:

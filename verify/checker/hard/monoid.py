@@ -153,12 +153,9 @@ def _labels(network: Network, monoid: Monoid, longest: int, budget: Budget) -> l
         aligned = [monoid.aligned([tables[at], *(tables[each[at]] for each in keys)]) for at in range(count)]
         ends = np.cumsum([parts[0].size for _, parts in aligned])
         check_size(ends[-1], limits.TABLE_ROWS)
-        rows = np.concatenate(
-            [
-                np.c_[(*(x.ravel() for x in parts), [at * mixes] * parts[0].size)]
-                for at, (_, parts) in enumerate(aligned)
-            ]
-        )
+        # A row has the position's own entry, the entry that each head fetches, and the position if that `mixes` in.
+        columns = [[*map(np.ravel, parts), np.full(parts[0].size, at * mixes)] for at, (_, parts) in enumerate(aligned)]
+        rows = np.hstack(columns).T
         first, back = distinct_rows(rows)
         live, found = [term for term in live if term.of_word], []
         for some in np.array_split(rows[first], 1 + len(first) // BATCH):
@@ -169,13 +166,10 @@ def _labels(network: Network, monoid: Monoid, longest: int, budget: Budget) -> l
             boxes = [*map(Rows(given, len(some)).table, live)]
             require(live and all((x.low == x.high).all() for x in boxes), "rounding may change its values")
             found.append([x.low for x in boxes])
-        columns = [np.concatenate(each) for each in zip(*found, strict=True)]
-        first, numbers = distinct_rows(as_bytes([*map(Box.of, columns)]))
-        values, fetched = {term: x[first] for term, x in zip(live, columns, strict=True)}, following
+        results = [np.concatenate(each) for each in zip(*found, strict=True)]
+        first, numbers = distinct_rows(as_bytes([*map(Box.of, results)]))
+        values, fetched = {term: x[first] for term, x in zip(live, results, strict=True)}, following
         numbers = model.readout(values[output])[numbers] if depth == output.depth else numbers
-        entries = np.split(numbers[back], ends[:-1])
-        tables = [
-            monoid.simplified(windows, x.reshape(parts[0].shape))
-            for (windows, parts), x in zip(aligned, entries, strict=True)
-        ]
+        entries = zip(aligned, np.split(numbers[back], ends[:-1]), strict=True)
+        tables = [monoid.simplified(windows, x.reshape(parts[0].shape)) for (windows, parts), x in entries]
     return tables

@@ -35,19 +35,18 @@ class Counts:
             layer.require_finite(network.output, every, layer.values(every), longest + model.frame)
 
     def _odds_of(self, layer: Layer, places: tuple[int, ...]) -> Floats:
-        """Bounds on the weight of a key over that of another, by side, query, head, the other's token, and its own."""
+        """Bounds on a rival key's weight over a key's, by side, query, head, the key's token and the rival's.
+
+        Keys stand at the `places`: 0 is the query's own, -1 is to its left, and 1 to its right.
+        """
         keys = [Rows({TOKEN: column(self.ids)}, len(self.ids), place) for place in (0, 1, -1)]
         scores = np.array([layer.scores(keys[0], each) for each in keys])[list(places)]
         low, high = scores[:, 0].min(0).swapaxes(1, 2), scores[:, 1].max(0).swapaxes(1, 2)
-        require(
-            low.min() > -1e30 and (low == high)[:, layer.weights == "ties"].all(), "its attention depends on the order"
-        )
-        gaps = np.array(
-            [low[:, :, None] - high[..., None] - 2 * EXPONENT, high[:, :, None] - low[..., None] + 2 * EXPONENT]
-        )
-        gaps = np.where(
-            (layer.weights != "softmax")[:, None, None], FAR * np.sign(low[:, :, None] - low[..., None]), gaps
-        )
+        exact_ties = (low == high)[:, layer.weights == "ties"].all()
+        require(low.min() > -1e30 and exact_ties, "its attention depends on the order")
+        least, most = low[:, :, None] - high[..., None], high[:, :, None] - low[..., None]
+        soft = (layer.weights == "softmax")[:, None, None]  # otherwise a higher score takes all of a lower one's weight
+        gaps = np.where(soft, [least - 2 * EXPONENT, most + 2 * EXPONENT], FAR * np.sign(least))
         return np.asarray(np.exp(np.clip(gaps, -FAR, FAR)) * (1 - np.eye(len(self.ids))))
 
     def _shares(self, layer: Layer, places: tuple[int, ...], query: int, low: Floats, high: Floats) -> Floats:
@@ -79,16 +78,12 @@ class Counts:
         mean = pivot + ((few + many) / 2 * (apart := centre - pivot[:, None])).sum(1)
         slopes = (leeway * apart)[:, :, None] * (layer.owner == np.arange(len(layer.weights))[:, None])
         weighed = np.minimum((many * np.maximum(-least, most)).sum(1), size)
-        error = (
-            rounding(longest[:, None] + self.model.frame)
-            * np.where(layer.weights[layer.owner] == "softmax", 2.1, 1)
-            * weighed
-        )
+        sums = np.where(layer.weights[layer.owner] == "softmax", 2.1, 1)  # a softmax's normaliser rounds too
+        error = sums * rounding(longest[:, None] + self.model.frame) * weighed
         rest = (many * (most - least) / 2).sum(1) + error + OWN * size + 1e-30 * (1 + size)
         results = Form(mean - np.inf, mean + np.inf, mean, rest, slopes.reshape(len(low), -1, len(layer.owner)))
-        found = Enclosure(
-            Rows({TOKEN: column(self.ids[[query] * len(low)])}, len(low)), layer.split(results.tightened())
-        )
+        queries = Rows({TOKEN: column(self.ids[[query] * len(low)])}, len(low))
+        found = Enclosure(queries, layer.split(results.tightened()))
         found.lost |= lost
         return found
 

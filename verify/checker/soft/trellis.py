@@ -25,7 +25,7 @@ from starfree.verify.checker.transformers.lift import Network, lift
 from starfree.verify.checker.transformers.terms import TOKEN, Rows, column, placed
 
 FREE = -1  # in place of a letter: any
-MOST_PIECES = 5000  # at one length
+MOST_PIECES = 20_000  # at one length
 AT_ONCE = 1 << 18  # entries of the largest arrays
 
 
@@ -43,6 +43,8 @@ def check(claim: Statement, part: Part, budget: Budget) -> str:
 
 
 class Trellis:
+    """Proves one goal. Its words are told apart by their last state, and by the letter that is read, if one is."""
+
     def __init__(self, network: Network, goal: Goal, longest: int, budget: Budget) -> None:
         self.network, self.model, self.goal, self.budget = network, (model := network.model), goal, budget
         self.layer, self.ids = Layer(network.output), model.ids
@@ -115,9 +117,8 @@ class Trellis:
     def _compare(self, word: Ints, scores: Floats) -> None:
         """As a guard on the rules, a word's true scores must lie within the bounds for it."""
         paths, query = self._paths(word, self.goal.machine.label_all(word[:, : word.shape[1] - self.pins_last]), scores)
-        self._enclosure(paths, query, *paths.boxes()).require_holds(
-            self.network.output, self.model.scores(word[0].tolist())
-        )
+        found = self._enclosure(paths, query, *paths.boxes())
+        found.require_holds(self.network.output, self.model.scores(word[0].tolist()))
 
     def _halve(self, paths: Paths, query: Ints, allowed: Bools, size: int) -> int:
         waiting, count = [paths.boxes()], 0

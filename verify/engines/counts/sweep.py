@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from starfree.automata.alphabet import Word
-from starfree.automata.counting import distances_to
+from starfree.automata.graphs import distances_to
 from starfree.base import limits
 from starfree.base.arrays import Bools, Ints
 from starfree.extract.counts.cones import Cones
