@@ -1,12 +1,17 @@
 """Where rounding may decide which key wins, both outcomes are followed."""
 
+import json
+
 import numpy as np
+import onnx
 import pytest
 
+import starfree
 from starfree.base.budget import UNLIMITED, Budget
 from starfree.extract.tables.heads import NearTie
 from starfree.verify.claim import Claim
 from starfree.verify.decide import decide
+from tests.support.certificates import accepted
 from tests.support.graphs import disagreement, graph, model, pattern
 
 WIDE = """k = Transpose<perm=[0,2,1]>(e) s = MatMul(e, k) w = ArgMax<axis=2, keepdims=0>(s) i = Squeeze(w, a0)
@@ -34,3 +39,13 @@ def test_a_near_tie_that_decides_a_label_bounds_the_proof(text):
     evidence = decide(Claim("equiv", (found, pattern(text, "abc"))), Budget.of(30), ["explicit"])
     assert not evidence.holds and evidence.covered == 1
     assert found.fidelity().reason == "rounding may decide the label of a b"
+
+
+def test_a_proof_past_a_near_tie_has_a_certificate_that_a_deciding_tie_breaks(tmp_path):
+    path, proof, found = tmp_path / "model.onnx", tmp_path / "proof.json", wide([1, 2, -1])
+    onnx.save(found.proto, path)
+    path.with_suffix(".toml").write_text(found.description.to_toml())
+    assert starfree.verify_equiv(path, "re:.*[ab].*", engine="explicit", certificate=proof).holds
+    assert (checked := starfree.recheck(proof)).valid and not checked.trusted
+    onnx.save(wide([1, -2, -1]).proto, path)
+    assert not accepted(tmp_path, json.loads(proof.read_text()))

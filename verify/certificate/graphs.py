@@ -78,10 +78,19 @@ def automata(claim: Claim, budget: Budget) -> Json:
     """The data of a part `states` whose graphs are the minimal automata, which are tiny and often enough."""
     graphs: list[Json] = []
     for model in filter(is_model, claim.languages):
-        if not model.has_automaton or len(model.tabulation(budget).layers) > 1 + SHALLOW:
+        if not model.has_automaton or _needs_transducer(model, budget):
             raise Declined(f"the automaton of {model.name} will not do as its graph")
         graphs.append(framed(model.automaton(budget).delta, model) | {"widths": []})
     return {"graphs": graphs}
+
+
+def _needs_transducer(model: Model, budget: Budget) -> bool:
+    from starfree.extract.tables.heads import NearTie
+
+    try:
+        return len(model.tabulation(budget).layers) > 1 + SHALLOW
+    except NearTie:  # then it has none, and the small checker follows both outcomes by itself
+        return False
 
 
 def framed(delta: Ints, model: Model) -> Json:
